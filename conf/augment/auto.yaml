@@ -1,0 +1,2 @@
+# What is safe for the task; the plan shows it.
+kind: auto

@@ -1,0 +1,2 @@
+# No augmentation, apart from keys that are set.
+kind: none

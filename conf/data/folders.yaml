@@ -1,0 +1,2 @@
+# One folder per class. Set `root`.
+kind: folders

@@ -1,0 +1,2 @@
+# A CSV or TSV table with a row per sample. Set `manifest`.
+kind: manifest

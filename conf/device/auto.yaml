@@ -1,0 +1,2 @@
+# Follows `type`; without one, the GPUs of this machine or else its CPU.
+kind: auto

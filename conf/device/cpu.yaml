@@ -1,0 +1,2 @@
+# The CPU. `replicas: 8` makes eight logical devices.
+kind: cpu

@@ -1,0 +1,2 @@
+# A convolutional classifier.
+kind: cnn

@@ -1,0 +1,2 @@
+# Your own Keras model. Set `builder`.
+kind: custom

@@ -1,0 +1,2 @@
+# An encoder and a decoder, joined at every resolution.
+kind: unet

@@ -1,0 +1,2 @@
+# Adam.
+kind: adam

@@ -1,0 +1,2 @@
+# Stochastic gradient descent with momentum.
+kind: sgd

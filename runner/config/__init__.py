@@ -1,0 +1,1 @@
+"""Composes a job with Hydra, then parses it once into typed, frozen objects."""

@@ -1,0 +1,61 @@
+"""Works out the `kind` of each group, and what choosing another one does."""
+
+from runner.config import keys
+from runner.config.schema.base import trait
+
+_ARRAY_MARKS = (".npz", ".npy", "ubyte", "idx")
+
+
+def _data_kind(block: keys.Tree) -> str:
+    if block.get("manifest"):
+        return "manifest"
+    if block.get("root"):
+        return "folders"
+    if block.get("dataset"):
+        return "arrays"
+    if block.get("files"):
+        names = block["files"] if isinstance(block["files"], list) else [block["files"]]
+        is_array = any(mark in str(name).lower().rpartition("/")[2] for name in names for mark in _ARRAY_MARKS)
+        return "arrays" if is_array else "tfrecord"
+    return "pairs"
+
+
+def _implied(group: str, block: keys.Tree) -> object:
+    """The block's kind: stated, or else evident from its other keys."""
+    kind = block.get("kind", "auto")
+    if kind == "auto" and group == "data" and block.keys() & {"images", "root", "manifest", "files", "dataset"}:
+        return _data_kind(block)
+    if kind == "auto" and group == "model" and block.get("builder"):
+        return "custom"
+    return kind
+
+
+def infer(tree: keys.Tree) -> None:
+    for group in ("data", "model"):
+        if isinstance(block := tree.setdefault(group, {}), dict):
+            block["kind"] = _implied(group, block)
+    if keys.get(tree, "data.kind") == "auto":
+        tree["data"]["kind"] = "pairs"
+    if keys.get(tree, "data.kind") == "folders":
+        tree.setdefault("task", "classification")
+
+
+def choose(tree: keys.Tree, group: str, content: keys.Tree) -> None:
+    """Applies a group chosen on the command line. It replaces a block of another kind."""
+    block = tree[group] if isinstance(tree.get(group), dict) else {}
+    old, new = _implied(group, block), content.get("kind")
+    if new is not None and new != old:
+        # A block that never chose a kind keeps what still applies. `none` means none.
+        keep = old == "auto" and new != "none"
+        block = {name: value for name, value in block.items() if keep and applies(f"{group}.{name}", new)}
+    tree[group] = {**block, **content}
+
+
+def applies(key: str, kind: object) -> bool:
+    """Whether a key means anything to that kind of its group. Kinds added later may use any key."""
+    limited_to = trait(keys.FIELDS[key], "kinds") if key in keys.FIELDS else ()
+    if not limited_to or kind == "auto":
+        return True
+    group = key.partition(".")[0]
+    known = {each for name, field in keys.LEAVES.items() if name.startswith(group) for each in trait(field, "kinds")}
+    return kind in limited_to or kind not in tuple(known | {"cpu", "local"})

@@ -1,0 +1,74 @@
+"""Command-line overrides: Hydra's grammar, except that paths, colours and regexes are literal."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override as HydraOverride
+from hydra.errors import HydraException
+
+from runner.config import keys
+from runner.findings import refusal
+
+_SHAPE = re.compile(r"(\+\+|\+|~)?([A-Za-z_][\w./@-]*)(?:=(.*))?", re.S)
+# A word that Hydra's grammar takes only in quotes. Quoted text and interpolations match first, and stay.
+_AWKWARD_WORD = re.compile(
+    r"""('[^']*'|"[^"]*"|\$\{[^}]*\})|(?<=[\[{,:])\s*((?:\w+://)?[^\[\]{},:'"$]*[#=()&;!~^\x80-\U0010ffff][^\[\]{},:'"$]*)"""
+)
+
+
+@dataclass(frozen=True)
+class Override:
+    key: str
+    value: Any
+    removes: bool = False
+
+
+def split(text: str) -> tuple[str, str, str | None]:
+    """The prefix (`+`, `++`, `~` or nothing), the key and the unparsed value."""
+    match = _SHAPE.fullmatch(text)
+    if not match or (match[3] is None and match[1] != "~") or "" in match[2].split("."):
+        fix = "write key=value, with no spaces around the =; the job file comes first"
+        raise refusal("override-syntax", f"{text!r} is not an override", fix)
+    return match[1] or "", match[2], match[3]
+
+
+def parse_with_hydra(value: str) -> HydraOverride | None:
+    """Hydra's reading of a value, or None if its grammar does not allow it."""
+    quoted = _AWKWARD_WORD.sub(lambda match: match[1] or f"'{match[2].strip()}'", value)
+    for attempt in (value, quoted):
+        try:
+            return OverridesParser.create().parse_override(f"key={attempt}")
+        except (HydraException, RecursionError):
+            continue
+    return None
+
+
+def parse(text: str) -> Override:
+    prefix, key, value = split(text)
+    if prefix == "~" or value is None:
+        return Override(key, None, removes=True)
+    return Override(key, _parse_value(key, value))
+
+
+def _parse_value(key: str, text: str) -> Any:
+    if re.fullmatch(r"0|[1-9][0-9]{0,17}", text):
+        return int(text)  # the commonest value needs no parser
+    reading = keys.reading_of(key)
+    is_literal = reading in ("path", "literal")
+    is_structure = text[:1] + text[-1:] in ("[]", "{}", "''", '""') or text == "null"
+    is_regex = key == "data.split.group" and text[:1] in "[{"
+    if is_literal and (not is_structure or is_regex or (reading == "path" and os.path.exists(text))):
+        return int(text) if re.fullmatch(r"-[0-9]{1,18}", text) else text
+    parsed = parse_with_hydra(text)
+    if parsed is None and text[:1] in "[{" and not is_literal:
+        fix = "close every bracket, and quote the whole override for the shell"
+        raise refusal("override-syntax", f"{key}={text} is not a list or mapping that Hydra can read", fix)
+    if parsed is None or (parsed.is_sweep_override() and (is_literal or ".py:" in text)):
+        return text
+    if parsed.is_sweep_override():
+        fix = f"for a list write {key}=[{text}]; to try each value add -m, or use `runner sweep`"
+        raise refusal("override-syntax", f"{key}={text} gives several values", fix)
+    return parsed.value()

@@ -1,0 +1,108 @@
+"""The `data` group."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from runner.config.schema.base import Auto, Count, Fraction, Index, OneOrMore, Section, key, section
+
+Paths = Annotated[tuple[str, ...], OneOrMore]
+Label = Annotated[int | str | tuple[int | str, ...], Field(union_mode="smart")]
+Number = Annotated[float, Field(allow_inf_nan=True)]
+_RECORDS = ("tfrecord", "arrays")
+
+
+def _square(value: Any) -> Any:
+    return (value, value) if isinstance(value, int) else value
+
+
+class SplitConfig(Section):
+    val: Fraction = key(0.15, "Share of the samples used for validation; 0 turns it off.")
+    test: Fraction = key(0.15, "Share of the samples used for the test; 0 turns it off.")
+    seed: Index = key(0, "Fixes the split, apart from the job's `seed`.")
+    group: str | None = key(
+        None, "Regex on the path. Samples with the same match (or capture) share a split.", read="literal"
+    )
+    block: Auto | Index = key(
+        "auto", "Cut scenes into blocks of this many pixels a side, which are then the samples; 0 never does."
+    )
+    folds: Annotated[int, Field(ge=2)] | None = key(None, "Cross-validate in this many folds.")
+    fold: Index = key(0, "The fold used for validation, counted from 0.")
+
+
+class ColumnsConfig(Section):
+    image: Paths = key((), "Column of the images; several are stacked as bands.", read="literal")
+    target: str | None = key(None, "Column of the targets.", read="literal")
+    split: str | None = key(None, "Column of the splits.", read="literal")
+    group: str | None = key(None, "Column of the groups.", read="literal")
+    label: str | None = key(None, "Column of the class of each run-length row.", read="literal")
+
+
+class RunLengthConfig(Section):
+    order: Literal["column", "row"] = key("column", "Whether runs go down columns or along rows.")
+    start: Annotated[int, Field(ge=0, le=1)] = key(1, "The number of the first pixel.")
+
+
+class FeaturesConfig(Section):
+    image: str | None = key(None, "Feature or array that holds the images.", read="literal")
+    target: str | None = key(None, "Feature or array that holds the labels or masks.", read="literal")
+
+
+class DataConfig(Section):
+    kind: str = key("auto", "`pairs`, `folders`, `manifest`, `tfrecord` or `arrays`; follows the keys given.")
+    images: dict[str, Paths] | Paths = key(
+        (),
+        "Folders, globs or files. A mapping stacks several rasters as bands. "
+        "With a manifest: the folder its images are in.",
+        read="path",
+        kinds=("pairs", "manifest"),
+    )
+    targets: Paths = key(
+        (), "The masks or target images, likewise.", read="path", kinds=("pairs", "manifest")
+    )
+    root: Paths = key((), "A folder with one folder per class.", read="path", kinds=("folders",))
+    manifest: Paths = key((), "A CSV or TSV table of samples.", read="path", kinds=("manifest",))
+    columns: ColumnsConfig = section(ColumnsConfig)
+    rle: RunLengthConfig = section(RunLengthConfig)
+    files: Paths = key((), "TFRecord files, or NPZ, NPY or IDX arrays.", read="path", kinds=_RECORDS)
+    dataset: Literal["mnist", "fashion_mnist", "cifar10", "cifar100"] | None = key(
+        None, "One of Keras's sets, downloaded on first use.", kinds=("arrays",)
+    )
+    features: FeaturesConfig = section(FeaturesConfig)
+    shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = key(
+        None, "`[height, width, channels]` of raw or flattened images.", kinds=_RECORDS
+    )
+    dtype: Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"] = (
+        key("uint8", "Type of the raw image bytes.", kinds=("tfrecord",))
+    )
+    pages: Literal["auto", "bands", "samples", "rows"] = key(
+        "auto", "What the pages of a TIFF stack are. `auto` trusts metadata and otherwise refuses."
+    )
+    nodata: Number | None = key(None, "Image value that means missing, in place of the files' own tag.")
+    target_nodata: Number | None = key(None, "The same for the targets of `image_to_image`.")
+    skip_bad: bool = key(False, "Leave out and list unreadable or unpaired files instead of refusing.")
+    max_pixels: Annotated[int, Field(gt=0)] = key(
+        2**31, "Most pixels in one TIFF; an eighth of it for files that are decoded whole.", identity=False
+    )
+    bands: Auto | Annotated[tuple[Index, ...], Field(min_length=1), OneOrMore] = key(
+        "auto", "Zero-based bands to use. `auto` takes all but an alpha channel."
+    )
+    normalize: Literal["auto", "standard", "minmax", "unit", "imagenet", "none"] = key(
+        "auto",
+        "`standard` and `minmax` use training statistics; `unit` divides by the type's maximum. "
+        "`auto` is `standard`, or `imagenet` for 8-bit photos under a pretrained encoder.",
+    )
+    size: Auto | Annotated[tuple[Count, Count], BeforeValidator(_square)] = key(
+        "auto", "`[height, width]` of the model's input."
+    )
+    fit: Literal["auto", "resize", "pad", "tile"] = key("auto", "How images are brought to `data.size`.")
+    favor_rare: Fraction = key(0.0, "With tiles: the share of training crops placed on rare classes.")
+    classes: Auto | Count | tuple[int | str, ...] | dict[int | str, Label] = key(
+        "auto", "A count, a list of values or names, or names mapped to values or colours.", read="literal"
+    )
+    ignore: Auto | Annotated[tuple[Label, ...], OneOrMore] = key(
+        "auto", "Mask values or colours left out of loss and metrics; `[]` for none.", read="literal"
+    )
+    threshold: float | None = key(None, "Makes masks binary: values at or above it are foreground.")
+    nearest_class: bool = key(False, "Give each stray mask value or colour the nearest declared class.")
+    split: SplitConfig = section(SplitConfig)

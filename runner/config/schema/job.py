@@ -1,0 +1,70 @@
+"""The whole job, and where it runs."""
+
+from typing import Literal
+
+from runner.config.schema.base import Auto, Components, Count, Index, Positive, Section, key, section
+from runner.config.schema.data import DataConfig
+from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerConfig, TrainConfig
+
+
+class DeviceConfig(Section):
+    kind: Literal["auto", "cpu", "gpu", "tpu"] = key("auto", "`auto` follows `device.type`, or this machine.")
+    type: str | None = key(None, "Such as `v3-8`, `v5e-8`, `a100` or `t4`.", kinds=("gpu", "tpu"))
+    name: str | None = key(
+        None, "A TPU pod slice's name, or its workers' addresses.", read="literal", kinds=("tpu",)
+    )
+    replicas: Auto | Count = key("auto", "Devices that share each batch, over all workers.")
+    layout: Literal["auto", "channels_last", "channels_first"] = key("auto", "Layout inside the model.")
+    precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = key(
+        "auto", "Precision inside the model. Head, loss and sums are always float32."
+    )
+    jit: Auto | bool = key("auto", "Compile the step with XLA.")
+    steps_per_call: Auto | Count = key("auto", "Updates made per call into TensorFlow.")
+    deterministic: bool = key(False, "Use deterministic GPU kernels, so that a resumed run is exact there too.")
+    worker_timeout: Positive = key(120.0, "Seconds after which a silent worker counts as lost.")
+
+
+class BatchConfig(Section):
+    size: Auto | Count = key("auto", "Samples per optimizer update, over all replicas.")
+    drop_remainder: Auto | bool = key("auto", "Leave out the incomplete last batch of a training epoch.")
+    accumulate: Count = key(1, "Split each batch into this many passes, to save memory.")
+
+
+class OutputConfig(Section):
+    dir: str | None = key(None, "The run folder; by default `<root>/<name>-<identity>`.", read="path")
+    root: str = key("runs", "Where default run folders go.", read="path")
+
+
+class CacheConfig(Section):
+    dir: str | None = key(
+        None, "Surveys and prepared data; by default `RUNNER_CACHE_DIR` or `~/.cache/runner`.", read="path"
+    )
+    memory: Index = key(256, "A prepared split up to this many MiB is held in memory.")
+
+
+class TrackingConfig(Section):
+    uri: str | None = key(None, "MLflow's store; by default `MLFLOW_TRACKING_URI` or `./mlflow.db`.", read="path")
+    experiment: str = key("runner", "The MLflow experiment.", read="literal")
+    offline: bool = key(False, "Log to the run folder only; `runner sync` sends it later.")
+    register_as: str | None = key(None, "Register the model in MLflow under this name.", read="literal")
+    parent: str | None = key(None, "The id of an MLflow run to nest this one under.", read="literal")
+    tags: dict[str, str] = key({}, "Tags for the MLflow run.")
+
+
+class JobConfig(Section):
+    name: str | None = key(None, "Names the run; by default the job file's name.", read="literal", identity=False)
+    task: Literal["segmentation", "classification", "image_to_image"] = key(
+        "segmentation", "What the model learns. With `data=folders` the default is `classification`."
+    )
+    seed: Index = key(0, "Fixes initial weights, order and augmentation.")
+    data: DataConfig = section(DataConfig)
+    transforms: Components = key((), "Fixed preprocessing, applied before normalisation.", read="code")
+    augment: AugmentConfig = section(AugmentConfig)
+    model: ModelConfig = section(ModelConfig)
+    optimizer: OptimizerConfig = section(OptimizerConfig)
+    train: TrainConfig = section(TrainConfig)
+    batch: BatchConfig = section(BatchConfig)
+    device: DeviceConfig = section(DeviceConfig, identity=False)
+    output: OutputConfig = section(OutputConfig, identity=False)
+    cache: CacheConfig = section(CacheConfig, identity=False)
+    tracking: TrackingConfig = section(TrackingConfig, identity=False)

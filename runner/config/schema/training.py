@@ -1,0 +1,92 @@
+"""What is trained, and how."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runner.config.schema.base import (
+    Amount,
+    Auto,
+    Components,
+    Count,
+    Fraction,
+    Index,
+    Positive,
+    Section,
+    key,
+)
+
+_BUILT_IN = ("unet", "fpn", "cnn")
+
+
+class AugmentConfig(Section):
+    kind: Literal["auto", "none"] = key(
+        "auto", "`auto` fills in what is safe for the task; `none` leaves off all that is not set."
+    )
+    flip: Literal["auto", "none", "horizontal", "vertical", "both"] | bool = key("auto", "Random flips.")
+    turns: Auto | bool = key("auto", "Random quarter turns. Needs a square input.")
+    crop: Annotated[float, Field(gt=0, le=1)] = key(
+        1.0, "Random crops, resized back: the smallest share of each side that is kept."
+    )
+    shift: Auto | Fraction = key("auto", "Largest random shift, as a share of the side.")
+    rotate: Annotated[float, Field(ge=0, le=180)] = key(0.0, "Largest random rotation, in degrees.")
+    scale: Fraction = key(0.0, "Largest random zoom in or out; 0.2 is ±20%.")
+    brightness: Auto | Amount = key("auto", "Largest brightness change, in standard deviations of the band.")
+    contrast: Auto | Fraction = key("auto", "Largest contrast change; 0.1 is ±10%.")
+
+
+class ModelConfig(Section):
+    kind: str = key("auto", "`unet`, `fpn`, `cnn` or `custom`; follows the task.")
+    filters: Auto | Count = key("auto", "Filters of the first level; each level doubles them.", kinds=_BUILT_IN)
+    depth: Auto | Annotated[int, Field(ge=1, le=8)] = key(
+        "auto", "How often the resolution is halved.", kinds=_BUILT_IN
+    )
+    upsampling: Literal["nearest", "bilinear", "transposed"] = key(
+        "bilinear", "How the decoder doubles the resolution.", kinds=("unet", "fpn")
+    )
+    norm: Literal["batch", "group", "none"] = key("batch", "Normalisation layers.", kinds=_BUILT_IN)
+    dropout: Fraction = key(0.0, "Dropout rate.", kinds=_BUILT_IN)
+    encoder: str | None = key(
+        None,
+        "A pretrained encoder: `resnet18`, `resnet50`, a hub name or a local folder.",
+        read="code",
+        kinds=_BUILT_IN,
+    )
+    freeze_epochs: Index = key(0, "Keep the encoder fixed for this many epochs.", kinds=_BUILT_IN)
+    builder: str | None = key(
+        None, "`file.py:function` or `package.function` that returns a model.", read="code", kinds=("custom",)
+    )
+    args: dict[str, Any] = key({}, "More keywords for the builder.", kinds=("custom",))
+
+
+class OptimizerConfig(Section):
+    kind: Literal["adam", "adamw", "sgd"] = key("adam", "The update rule.")
+    lr: Auto | Positive = key("auto", "Peak learning rate.")
+    schedule: Literal["cosine", "constant"] = key("cosine", "What the rate does after the warm-up.")
+    warmup: Auto | Index = key("auto", "Steps of linear warm-up.")
+    momentum: Fraction = key(0.9, "SGD's momentum, or Adam's first decay rate.")
+    weight_decay: Auto | Amount = key("auto", "Decoupled decay of kernels; 0.05 for `adamw`, otherwise 0.")
+    clip_norm: Positive | None = key(None, "Largest global norm of the gradient.")
+
+
+class TrainConfig(Section):
+    epochs: Auto | Count = key("auto", "Length of the run.", identity=False)
+    steps_per_epoch: Auto | Index = key("auto", "Updates per epoch. The data repeats if it must.")
+    loss: Auto | Components = key("auto", "One loss, or a list that is summed by `weight`.", read="code")
+    class_weights: Literal["none", "auto", "balanced"] | tuple[Amount, ...] | dict[str, Amount] = key(
+        "none", "`balanced` is inverse frequency and `auto` its square root; or a list, or weights by name."
+    )
+    metrics: Components = key((), "Metrics on top of the task's own.", read="code")
+    callbacks: Components = key((), "Objects told about the run's progress.", read="code")
+    monitor: str = key("auto", "The validation metric that picks the best weights.")
+    early_stopping: Count | None = key(None, "Stop after this many epochs without a better `train.monitor`.")
+    ema: Fraction = key(0.0, "Decay of a moving average of the weights, which is then scored and exported.")
+    init_from: str | None = key(None, "A finished run whose weights are the starting point.", read="path")
+    checkpoint_every: Count | None = key(
+        None, "Steps between checkpoints, besides those after each epoch.", identity=False
+    )
+    checkpoint_seconds: Positive = key(300.0, "Longest time between checkpoints.", identity=False)
+    keep_checkpoints: Annotated[int, Field(ge=2)] = key(2, "How many checkpoints are kept.", identity=False)
+    profile: tuple[Count, Count] | None = key(
+        None, "`[first, last]` step of a TensorFlow profile, written to the run folder.", identity=False
+    )

@@ -1,0 +1,129 @@
+"""Lets Hydra compose `conf/`, a job file anywhere on disk, and whatever that file's `defaults` list names."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from runner.config import jobfile, keys, locations
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_ROOT, _JOB = "_runner_root_", "_runner_job_"
+
+
+class SearchPath:
+    """The folders that hold config groups: the job's own, any `--config-dir`, then `conf/`."""
+
+    def __init__(self, job: Path | None, config_dirs: Sequence[Path]) -> None:
+        self.job = job
+        self.folders = [*([job.parent] if job else []), *config_dirs, CONF]
+
+    def option(self, group: str, name: object) -> Path | None:
+        files = (folder / group / f"{name}.yaml" for folder in self.folders)
+        return next((file for file in files if re.fullmatch(r"[\w./-]{1,200}", str(name)) and file.is_file()), None)
+
+    def read(self, file: Path, package: str) -> tuple[keys.Tree, dict[str, Any]]:
+        """A file's content, with short forms spelt out and paths made absolute, and its Hydra header."""
+        content, text = jobfile.read(file)
+        header = FileConfigSource._get_header_dict(text[:512])
+        package = (header.get("package") or package).replace("_group_", package)
+        tree: keys.Tree = content if package in ("", "_global_") else {}
+        if tree is not content:
+            keys.put(tree, package, content)
+        self.spell_out(tree, file.parent)
+        return content, header
+
+    def spell_out(self, tree: keys.Tree, base: Path) -> None:
+        tree.pop("hydra", None)  # run folders and logging are the runner's own
+        for name in [name for name in tree if "." in str(name) and keys.leaf_of(str(name))]:
+            keys.put(tree, name, tree.pop(name))
+        for group in keys.GROUPS:
+            if isinstance(tree.get(group), str) and "${" not in tree[group]:
+                tree[group] = self.group_content(group, tree[group])
+        for key in keys.FIELDS.keys() - keys.LEAVES.keys():
+            if keys.get(tree, key) is None:
+                keys.drop(tree, key)  # a heading with all its keys commented out
+        locations.anchor(tree, base)
+
+    def group_content(self, group: str, name: object) -> keys.Tree:
+        """What choosing `group=name` sets. Without a file of that name, it is the kind."""
+        file = self.option(group, name)
+        if file is None:
+            return {"kind": name}
+        content, header = self.read(file, group)
+        content = content.get(group, {}) if header.get("package") == "_global_" else content
+        parents = [each for each in content.pop("defaults", []) if each not in ("_self_", name)]
+        inherited = [self.group_content(group, parent) for parent in parents]
+        return {key: value for layer in (*inherited, content) for key, value in layer.items()}
+
+    def compose(self, group_overrides: list[str]) -> keys.Tree:
+        # Hydra's public entry points keep global state, which would clash with a caller's own Hydra app.
+        Plugins.instance()
+        SourcesRegistry.instance().register(_Source)
+        path = ConfigSearchPathImpl()
+        for folder in self.folders:
+            path.append("runner", f"{_Source.scheme()}://{folder}")
+        path.append("hydra", "pkg://hydra.conf")
+        path.append("schema", "structured://")
+        loader = ConfigLoaderImpl(path)
+        for source in loader.get_sources():
+            if isinstance(source, _Source):
+                source.owner = self
+        config = loader.load_configuration(_ROOT, group_overrides, RunMode.RUN, from_shell=False)
+        tree: Any = OmegaConf.to_container(config, resolve=False)
+        del tree["hydra"]
+        return tree
+
+
+class _Source(FileConfigSource):
+    owner: SearchPath
+
+    @staticmethod
+    def scheme() -> str:
+        return "runner"
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.removesuffix(".yaml") in (_ROOT, _JOB) or super().is_config(config_path)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        name = config_path.removesuffix(".yaml")
+        if name == _ROOT:
+            content, header = self.owner.read(CONF / "config.yaml", "")
+            content["defaults"] += [_JOB] if self.owner.job else []
+        else:
+            file = self.owner.job if name == _JOB and self.owner.job else Path(self.path, f"{name}.yaml")
+            content, header = self.owner.read(file, name.rpartition("/")[0].replace("/", "."))
+            if "defaults" in content:
+                content["defaults"] = self._as_overrides(content["defaults"] or [])
+        return ConfigResult("runner", f"{self.scheme()}://{self.path}", OmegaConf.create(content), header)
+
+    def _as_overrides(self, defaults: Any) -> Any:
+        """Our groups are always composed, so an entry that names one replaces its default."""
+        if not isinstance(defaults, list):
+            return defaults  # Hydra says what is wrong with it
+        plain, overriding = [], []
+        for entry in defaults:
+            name, option = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, None)
+            group = str(name).removeprefix("override ").strip("/")
+            if group in keys.GROUPS and option:
+                overriding.append({f"override /{group}": option})
+            elif str(name).startswith("override ") and not group.startswith("hydra/"):
+                overriding.append(entry)
+            elif not group.startswith("hydra/") and (group != "config" or self._has_own("config.yaml")):
+                plain.append(entry)
+        return plain + overriding
+
+    def _has_own(self, name: str) -> bool:
+        files = (folder / name for folder in self.owner.folders[:-1])
+        return any(file.is_file() and file != self.owner.job for file in files)

@@ -1,0 +1,123 @@
+"""Parses a composed job into the schema, and words what does not fit."""
+
+import json
+import re
+import types
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Union
+
+from pydantic import ValidationError
+
+from runner.config import keys, kinds
+from runner.config.schema import Component, JobConfig
+from runner.config.schema.base import trait
+from runner.environment import default_cache_dir
+from runner.findings import Findings, nearest
+
+_BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+_NOUNS = {int: "a whole number", float: "a number", str: "text", bool: "true or false", type(None): "null"}
+# Names from Keras and from other tools.
+_SYNONYMS = {
+    "learning_rate": "optimizer.lr",
+    "batch_size": "batch.size",
+    "masks": "data.targets",
+    "labels": "data.targets",
+    "num_classes": "data.classes",
+    "image_size": "data.size",
+    "patience": "train.early_stopping",
+}
+
+
+def parse(tree: keys.Tree) -> JobConfig:
+    findings = Findings()
+    _check_kinds(tree, findings)
+    try:
+        config = JobConfig.model_validate(tree)
+    except ValidationError as error:
+        for problem in error.errors():
+            _explain(problem, tree, findings)
+    findings.raise_if_refused()
+    return config
+
+
+def cache_dir(config: JobConfig) -> str:
+    return config.cache.dir or default_cache_dir()
+
+
+def _check_kinds(tree: keys.Tree, findings: Findings) -> None:
+    for key, field in keys.LEAVES.items():
+        group = key.partition(".")[0]
+        kind, value = keys.get(tree, f"{group}.kind"), keys.get(tree, key)
+        if value not in (None, [], field.default) and not kinds.applies(key, kind or "auto"):
+            fix = f"remove it with ~{key}, or choose {group}={trait(field, 'kinds')[0]}"
+            findings.error("key-unused", f"{key} has no effect with {group}={kind}", fix)
+
+
+def _explain(problem: Mapping[str, Any], tree: keys.Tree, findings: Findings) -> None:
+    where = ".".join(map(str, problem["loc"]))
+    key = keys.leaf_of(where)
+    if key is None and where in keys.FIELDS:
+        inner = ", ".join(name for name in keys.FIELDS if name.rpartition(".")[0] == where)
+        message = f"{where} is a section, but is set to {_shown(problem['input'])}"
+        findings.error("config-value", message, f"set one of its keys: {inner}")
+    elif key is None:
+        findings.error("unknown-key", f"{where} is not a key", _suggest_key(where))
+    else:
+        field, value = keys.LEAVES[key], keys.get(tree, key)
+        match = nearest(value, _words(field.annotation))
+        fix = f"did you mean {key}={match}?" if match else f"set {key} to {describe(field)}"
+        findings.error("config-value", f"{key}={_shown(value)} is not {describe(field)}", fix)
+
+
+def _suggest_key(unknown: str) -> str:
+    parent, _, last = unknown.rpartition(".")
+    siblings = {key.rpartition(".")[2]: key for key in keys.FIELDS if key.rpartition(".")[0] == parent}
+    elsewhere = [key for key in keys.FIELDS if key.endswith(f".{last}")]
+    match = (
+        _SYNONYMS.get(last)
+        or (elsewhere[0] if len(elsewhere) == 1 else None)
+        or siblings.get(nearest(last, siblings) or "")
+        or nearest(unknown, keys.FIELDS)
+    )
+    return f"did you mean {match}?" if match else f"remove it; the keys here are {', '.join(siblings)}"
+
+
+def _shown(value: Any) -> str:
+    text = value if isinstance(value, str) and re.fullmatch(r"\S+", value) else json.dumps(value, default=str)
+    return text if len(text) < 80 else text[:77] + "…"
+
+
+def _words(annotation: Any) -> list[str]:
+    if typing.get_origin(annotation) is Literal:
+        return [str(each) for each in typing.get_args(annotation)]
+    return [word for each in typing.get_args(annotation) for word in _words(each)]
+
+
+def describe(field: Any) -> str:
+    """The values a key takes, in words."""
+    return _describe(field.annotation, field.metadata)
+
+
+def _describe(annotation: Any, limits: list[Any]) -> str:
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        nested = [limit for each in parts[1:] for limit in getattr(each, "metadata", [])]
+        return _describe(parts[0], nested)
+    if origin in (Union, types.UnionType):
+        return ", or ".join(dict.fromkeys(_describe(each, []) for each in parts))
+    if origin is Literal:
+        return " or ".join(map(str, parts))
+    if origin is tuple and parts[0] is Component:
+        return "a name, {name, args, weight}, or a list of these"
+    if origin is tuple:
+        return "a list" if parts[-1] is ... else f"a list of {len(parts)} numbers"
+    if origin is dict:
+        return "a mapping"
+    bounds = [
+        f"{words} {getattr(limit, name)}"
+        for limit in limits
+        for name, words in _BOUNDS.items()
+        if getattr(limit, name, 2**31) != 2**31
+    ]
+    return " ".join(filter(None, [_NOUNS[annotation], " and ".join(bounds)]))

@@ -1,0 +1,99 @@
+"""What a check has to say about a job."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from runner.credentials import scrub
+
+Severity = Literal["error", "warning", "note"]
+FILES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing to know about a job. An error refuses it."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str = ""
+    files: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "files": list(self.files)}
+
+    def __str__(self) -> str:
+        lines = [f"{self.severity}[{self.code}]: {self.message}"]
+        lines += [f"    {name}" for name in self.files[:FILES_SHOWN]]
+        if len(self.files) > FILES_SHOWN:
+            lines.append(f"    and {len(self.files) - FILES_SHOWN} more")
+        if self.fix:
+            lines.append(f"  fix: {self.fix}")
+        return "\n".join(lines)
+
+
+class JobError(Exception):
+    """The job was refused. `findings` holds every reason, with the warnings and notes made so far."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = list(findings)
+        super().__init__(self.findings)
+
+    def __str__(self) -> str:
+        return "\n".join(str(finding) for finding in self.findings if finding.severity == "error")
+
+
+class Findings(list[Finding]):
+    """Collects findings, so that one check reports all of a job's mistakes."""
+
+    def add(self, severity: Severity, code: str, message: str, fix: str, files: Iterable[str]) -> None:
+        finding = Finding(code, severity, scrub(message), scrub(fix), tuple(map(scrub, files)))
+        if finding not in self:
+            self.append(finding)
+
+    def error(self, code: str, message: str, fix: str, files: Iterable[str] = ()) -> None:
+        self.add("error", code, message, fix, files)
+
+    def warn(self, code: str, message: str, fix: str = "", files: Iterable[str] = ()) -> None:
+        self.add("warning", code, message, fix, files)
+
+    def note(self, code: str, message: str, fix: str = "", files: Iterable[str] = ()) -> None:
+        self.add("note", code, message, fix, files)
+
+    def absorb(self, error: JobError) -> None:
+        self.extend([finding for finding in error.findings if finding not in self])
+
+    @property
+    def refused(self) -> bool:
+        return any(finding.severity == "error" for finding in self)
+
+    def raise_if_refused(self) -> None:
+        if self.refused:
+            raise JobError(self)
+
+
+def refusal(code: str, message: str, fix: str, files: Iterable[str] = ()) -> JobError:
+    """A single error after which nothing more can be checked."""
+    findings = Findings()
+    findings.error(code, message, fix, files)
+    return JobError(findings)
+
+
+def nearest(word: object, choices: Iterable[str]) -> str | None:
+    by_folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.6)
+    return by_folded[matches[0]] if matches else None
+
+
+def choose_from(word: object, choices: Sequence[str]) -> str:
+    """The fix for a name that is not among `choices`."""
+    match = nearest(word, choices)
+    return (f"did you mean {match}? " if match else "") + f"Choose from {', '.join(choices)}"
+
+
+def cause(error: BaseException) -> str:
+    """One line about an exception from a library or from the user's code."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {' '.join(lines[:3])[:400]}"
