@@ -9,6 +9,7 @@ from runner.config.schema.base import Auto, Count, Fraction, Index, OneOrMore, S
 Paths = Annotated[tuple[str, ...], OneOrMore]
 Label = Annotated[int | str | tuple[int | str, ...], Field(union_mode="smart")]
 Number = Annotated[float, Field(allow_inf_nan=True)]
+RawType = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
 _RECORDS = ("tfrecord", "arrays")
 
 
@@ -72,9 +73,9 @@ class DataConfig(Section):
     shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = key(
         None, "`[height, width, channels]` of raw or flattened images.", kinds=_RECORDS
     )
-    dtype: Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"] = (
-        key("uint8", "Type of the raw image bytes.", kinds=("tfrecord",))
-    )
+    dtype: RawType = key("uint8", "Type of the raw image bytes.", kinds=("tfrecord",))
+    target_dtype: RawType | None = key(None, "Type of the raw target bytes.", kinds=("tfrecord",))
+    channels_first: bool = key(False, "The stored arrays have the channels before the rows.", kinds=_RECORDS)
     pages: Literal["auto", "bands", "samples", "rows"] = key(
         "auto", "What the pages of a TIFF stack are. `auto` trusts metadata and otherwise refuses."
     )

@@ -1,0 +1,1 @@
+"""Lists samples, reads and surveys them, and splits them. Nothing here needs TensorFlow."""

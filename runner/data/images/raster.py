@@ -1,0 +1,130 @@
+"""An opened image, whatever file or record it came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+STRIP_BYTES = 32 << 20
+
+
+class BadFile(Exception):
+    """One file cannot be used. Files with the same code and fix are reported together."""
+
+    def __init__(self, reason: str, code: str = "bad-file", fix: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
+        self.fix = fix or "replace or remove these, or leave them out with data.skip_bad=true"
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+    def within(self, outer: "Window") -> "Window":
+        """This window, given relative to `outer`, in the coordinates that `outer` is in."""
+        return self._replace(top=outer.top + self.top, left=outer.left + self.left)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    pages: str = "auto"
+    max_pixels: int = 2**31
+
+    def check_size(self, height: int, width: int, bands: int, *, windowed: bool) -> None:
+        share = 1 if windowed else 8
+        if height * width * share > self.max_pixels:
+            reason = f"its header claims {height:,}×{width:,} pixels, over the limit of {self.max_pixels // share:,}"
+            raise BadFile(reason, "image-too-large", f"if that is true, set data.max_pixels={height * width * share}")
+        if not height or not width or not 0 < bands <= 4096:
+            raise BadFile(f"its header claims {height}×{width} pixels in {bands} bands")
+
+
+@dataclass
+class Raster:
+    """Sizes are those of the upright image. Pixels are decoded only when read."""
+
+    height: int
+    width: int
+    bands: int
+    dtype: np.dtype[Any]
+    decode: Callable[[Window], np.ndarray]
+    close: Callable[[], None] = lambda: None
+    photo: bool = False  # an ordinary picture, whose bands are only a colour mode
+    plain_format: bool = False  # PNG and the like, where alpha is never data
+    alpha: bool = False  # the last band is tagged as alpha
+    lossy: bool = False
+    palette: np.ndarray | None = None  # N×3; `decode` then gives indices
+    nodata: float | None = None
+    orientation: int = 1
+    geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # GeoTIFF code, type, count, value
+    segment_rows: int = 1  # rows that are decoded together
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Raster":
+        pixels = array[..., None] if array.ndim == 2 else array
+        if pixels.ndim != 3 or pixels.dtype.kind not in "biuf" or not pixels.size:
+            raise BadFile(f"an array of {array.dtype} with shape {array.shape} is not an image")
+        pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+        height, width, bands = pixels.shape
+        return cls(height, width, bands, pixels.dtype, lambda window: pixels[window.slices])
+
+    def __enter__(self) -> "Raster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    def read(self, window: Window | None = None) -> np.ndarray:
+        """Height × width × bands, as a viewer shows it."""
+        stored = self.read_stored(window)
+        return stored if self.palette is None else self.palette.take(stored[..., 0], axis=0, mode="clip")
+
+    def read_stored(self, window: Window | None = None) -> np.ndarray:
+        """Like `read`, but a palette image gives its indices."""
+        try:
+            return self.decode(window or self.whole)
+        except (BadFile, MemoryError):
+            raise
+        except Exception as error:  # each codec has its own exception types
+            raise BadFile(f"it cannot be decoded: {error}") from error
+
+    def strips(self, window: Window | None = None) -> Iterator[Window]:
+        """Windows that cover `window`, each small enough to hold in memory."""
+        top, left, height, width = window or self.whole
+        rows = STRIP_BYTES // (width * self.bands * self.dtype.itemsize)
+        rows = max(1, rows // self.segment_rows) * self.segment_rows
+        for start in range(0, height, rows):
+            yield Window(top + start, left, min(rows, height - start), width)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF or TIFF orientation."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+
+
+def missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray | None:
+    """Where values are NaN, infinite or `nodata`; None if nowhere."""
+    found = None
+    if pixels.dtype.kind == "f":
+        # Tools round the largest float32 in different ways when they write it into the tag.
+        largest = np.finfo(np.float16).max if pixels.dtype == np.float16 else 3.3e38
+        found = ~(np.abs(pixels) <= largest)
+    if nodata is not None and abs(nodata) < 3.3e38:
+        found = pixels == nodata if found is None else found | (pixels == nodata)
+    return found if found is not None and found.any() else None

@@ -1,0 +1,139 @@
+"""Finds the files that a folder, glob or file name stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from runner import storage
+from runner.config.schema import DataConfig
+from runner.data.images import EXTENSIONS
+from runner.findings import Findings, nearest, refusal
+from runner.text import counted
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "mlartifacts", "mlruns")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source needs to list its samples."""
+
+    data: DataConfig
+    task: str
+    cache: Path
+    findings: Findings
+
+    def leave_out(self, code: str, message: str, fix: str, files: Iterable[str]) -> None:
+        """Reports samples that `data.skip_bad` covers."""
+        if self.data.skip_bad:
+            self.findings.warn(code, f"{message}; left out, as data.skip_bad is set", files=files)
+        else:
+            self.findings.error(code, message, f"{fix}, or leave them out with data.skip_bad=true", files)
+
+
+class Listed(NamedTuple):
+    path: str
+    relative: str  # below the root that all the given locations share
+    split: str | None
+    origin: int  # which of the given locations it came from
+
+
+def split_named(name: str) -> str | None:
+    return _SPLIT_NAMES.get(name.strip().casefold())
+
+
+def split_among(names: Iterable[str]) -> str | None:
+    return next(filter(None, map(split_named, names)), None)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
+def list_files(
+    locations: Sequence[str], key: str, request: Request, wanted: Callable[[str], bool] = is_image_name
+) -> list[Listed]:
+    """Every wanted file, in an order that does not depend on the file system."""
+    if not locations:
+        raise refusal("data-missing", f"{key} is not set", f"set {key}=PATH, or run `runner init DATA_DIR`")
+    origins: dict[str, int] = {}
+    roots, skipped = [], list[str]()
+    for origin, given in enumerate(locations):
+        root, paths = _expand(storage.localize(given, request.cache), wanted, skipped)
+        if not paths:
+            raise _nothing_found(key, given, root, skipped)
+        roots.append(root)
+        origins = dict.fromkeys(paths, origin) | origins
+    if skipped:
+        message = f"{key}: skipped {counted(len(skipped), 'file')} that hold no data"
+        request.findings.note("files-skipped", message, files=sorted(skipped))
+    root = os.path.commonpath(roots)
+    listed = []
+    for path in sorted(origins):
+        relative = path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
+        split = split_among(relative.split("/")[:-1])
+        listed.append(Listed(path, relative, split, origins[path]))
+    if split_named(os.path.basename(root)) == "train" and not any(each.split for each in listed):
+        listed = [each._replace(split="train") for each in listed]
+    return listed
+
+
+def _expand(location: str, wanted: Callable[[str], bool], skipped: list[str]) -> tuple[str, list[str]]:
+    if os.path.isfile(location):
+        return os.path.dirname(location), [location]
+    if os.path.isdir(location):
+        return location, _walk(location, wanted, skipped)
+    # Only what follows the last existing folder is a pattern, so brackets before it are literal.
+    root = next(str(parent) for parent in Path(location).parents if parent.is_dir())
+    pattern = os.path.relpath(location, root)
+    # Extensions match in any case.
+    pattern = re.sub(r"(?<=\.)[A-Za-z]+$", lambda m: "".join(f"[{c.lower()}{c.upper()}]" for c in m[0]), pattern)
+    paths = []
+    for match in glob.glob(pattern, root_dir=root, recursive=True):
+        path = os.path.normpath(os.path.join(root, match))
+        if any(part in _LITTER_FOLDERS for part in Path(match).parts):
+            continue
+        if os.path.isdir(path):
+            paths += _walk(path, wanted, skipped)
+        else:
+            (paths if wanted(os.path.basename(path)) else skipped).append(path)
+    return root, paths
+
+
+def _walk(folder: str, wanted: Callable[[str], bool], skipped: list[str]) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise refusal("data-missing", f"{error.filename} cannot be listed: {error.strerror}", "make it readable")
+
+    paths = []
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=refuse):
+        if "plan.json" in names and "splits" in folders:
+            folders.clear()  # one of our own run folders
+            continue
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if name[0] != "." and name not in _LITTER_FOLDERS and not here.is_relative_to(Path(parent, name).resolve())
+        ]
+        for name in names:
+            (paths if wanted(name) and name[0] != "." else skipped).append(os.path.join(parent, name))
+    return paths
+
+
+def _nothing_found(key: str, given: str, root: str, skipped: list[str]) -> Exception:
+    if os.path.isdir(given) or skipped:
+        message = f"{key}: {given} holds no file that can be read as data"
+        return refusal("data-missing", message, f"point {key} at the folder with the data", sorted(skipped))
+    entries = sorted(os.listdir(root))
+    match = nearest(os.path.relpath(given, root).split(os.sep)[0], entries) if not storage.is_remote(given) else None
+    fix = f"did you mean {os.path.join(root, match)}?" if match else f"correct {key}"
+    held = ", ".join(entries[:8]) + (", …" if len(entries) > 8 else "") or "nothing"
+    return refusal("data-missing", f"{key}: nothing matches {given}; {root} holds {held}", fix)

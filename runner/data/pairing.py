@@ -1,0 +1,179 @@
+"""Pairs two lists of files by name, never by position.
+
+Names may differ by extension, prefix, suffix or a word such as `mask`. Each way to reduce a name to
+a key is tried, least change first, and the one that pairs most files wins.
+"""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+TARGET_WORDS = r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|otations?)?|targets?"
+IMAGE_WORDS = r"images?|imgs?|inputs?"
+_ROLE_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS}|{IMAGE_WORDS})(?![a-z])")
+_TARGET_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS})(?![a-z])")
+_TOKEN = re.compile(r"[^\W\d_]+|\d+|[\W_]+")
+_SEPARATORS = re.compile(r"[\s_.-]+")
+_DEEPEST_AFFIX = 8
+
+Key = tuple[str, str]  # folder, stem
+
+
+@dataclass
+class Pairing:
+    """Indices into the two lists."""
+
+    pairs: dict[int, int] = field(default_factory=dict)
+    lone_left: list[int] = field(default_factory=list)
+    lone_right: list[int] = field(default_factory=list)
+    ambiguous: list[tuple[list[int], list[int]]] = field(default_factory=list)
+
+    @property
+    def matched(self) -> int:
+        return len(self.pairs) + len(self.ambiguous)
+
+
+def stem_of(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def names_a_target(path: str) -> bool:
+    return bool(_TARGET_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).casefold()))
+
+
+def pair(left: Sequence[str], right: Sequence[str]) -> Pairing:
+    """`left` and `right` are relative paths with forward slashes."""
+    best = _match(*([(posixpath.dirname(path), stem_of(path)) for path in side] for side in (left, right)))
+    if len(best.pairs) == max(len(left), len(right)):
+        return best
+    stems = [[_folded(stem_of(path)) for path in side] for side in (left, right)]
+    folders = [_folder_keys(side) for side in (left, right)]
+    for reduce_left, reduce_right in _reductions(*stems):
+        reduced = [list(map(reduce_left, stems[0])), list(map(reduce_right, stems[1]))]
+        for left_folders, right_folders in zip(*folders, strict=True):
+            keys = list(zip(left_folders, reduced[0], strict=True)), list(zip(right_folders, reduced[1], strict=True))
+            found = _match(*keys)
+            if (found.matched, len(found.pairs)) > (best.matched, len(best.pairs)):
+                best = found
+            if len(best.pairs) == min(len(left), len(right)):
+                return best
+    return best
+
+
+def _match(left: list[Key], right: list[Key]) -> Pairing:
+    by_key: dict[Key, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, side_keys in enumerate((left, right)):
+        for index, key in enumerate(side_keys):
+            by_key[key][side].append(index)
+    result = Pairing()
+    for key, (lefts, rights) in by_key.items():
+        if not lefts or not rights or key == ("", ""):
+            result.lone_left += lefts
+            result.lone_right += rights
+        elif len(lefts) == len(rights) == 1:
+            result.pairs[lefts[0]] = rights[0]
+        else:
+            result.ambiguous.append((lefts, rights))
+    return result
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def _tidy(text: str) -> str:
+    return _SEPARATORS.sub("_", text).strip("_")
+
+
+def _without_role(text: str) -> str:
+    return _tidy(_ROLE_WORD.sub("_", text))
+
+
+def _without_zeros(text: str) -> str:
+    return re.sub(r"(?<!\d)0+(?=\d)", "", text)
+
+
+def _folder_keys(paths: Sequence[str]) -> list[list[str]]:
+    """Each file's folder: without role words; also without what all files share; and not at all."""
+    folders = [posixpath.dirname(path) for path in paths]
+    parts = {folder: list(filter(None, map(_without_role, _folded(folder).split("/")))) for folder in set(folders)}
+    shared = set.intersection(*map(set, parts.values())) if parts else set()
+    plain = {folder: "/".join(names) for folder, names in parts.items()}
+    varying = {folder: "/".join(name for name in names if name not in shared) for folder, names in parts.items()}
+    return [[plain[each] for each in folders], [varying[each] for each in folders], [""] * len(folders)]
+
+
+def _affixes(stems: list[str], from_end: bool) -> list[str]:
+    """The runs of whole tokens that most names start (or end) with, shortest first."""
+    tokens = [_TOKEN.findall(stem) for stem in stems[:: max(1, len(stems) // 500)]]
+    found = [""]
+    for depth in range(1, _DEEPEST_AFFIX + 1):
+        runs = Counter("".join(each[-depth:] if from_end else each[:depth]) for each in tokens if len(each) >= depth)
+        affix, count = runs.most_common(1)[0] if runs else ("", 0)
+        if 2 * count <= len(tokens):
+            break
+        if _tidy(affix) != _tidy(found[-1]):
+            found.append(affix)
+    return found
+
+
+def _numbers(affixes: tuple[str, str]) -> list[str]:
+    return [word for word in _tidy("_".join(affixes)).split("_") if word.isdigit()]
+
+
+def _stripper(prefix: str, suffix: str) -> Callable[[str], str]:
+    # A digit of the affix must not be cut from a longer number.
+    start = re.escape(prefix) + (r"(?!\d)" if prefix[-1:].isdigit() else "")
+    end = (r"(?<!\d)" if suffix[:1].isdigit() else "") + re.escape(suffix)
+    pattern = re.compile(f"^{start}|{end}$")
+    return lambda stem: _tidy(pattern.sub("", stem))
+
+
+def _reductions(left: list[str], right: list[str]) -> list[tuple[Callable[[str], str], Callable[[str], str]]]:
+    ways: list[tuple[Callable[[str], str], Callable[[str], str]]] = [(str, str), (_without_role, _without_role)]
+    options = [list(product(_affixes(side, False), _affixes(side, True))) for side in (left, right)]
+    for ours, theirs in sorted(product(*options), key=lambda both: len("".join(both[0] + both[1]))):
+        # Different numbers are different things: tile_1_5 is not tile_2_5.
+        numbers_differ = _numbers(ours) and _numbers(theirs) and _numbers(ours) != _numbers(theirs)
+        shares_affix = any(one and one == other for one, other in zip(ours, theirs, strict=True))
+        if not (numbers_differ or shares_affix or _cuts_a_number(left, ours) or _cuts_a_number(right, theirs)):
+            ways.append((_stripper(*ours), _stripper(*theirs)))
+    return ways + [(_chain(one), _chain(other)) for one, other in ways]
+
+
+def _cuts_a_number(stems: list[str], affixes: tuple[str, str]) -> bool:
+    """Whether an affix holds a number that only most names share, and so tells samples apart."""
+    prefix, suffix = affixes
+    has_digit = any(character.isdigit() for character in prefix + suffix)
+    odd = (stem for stem in stems if not (stem.startswith(prefix) and stem.endswith(suffix)))
+    return has_digit and any(re.search(r"\d", stem) for stem in odd)
+
+
+def _chain(reduce: Callable[[str], str]) -> Callable[[str], str]:
+    return lambda stem: _without_zeros(reduce(stem))
+
+
+def separate(paths: Sequence[str]) -> list[bool] | None:
+    """For images and targets that lie together: which files are targets, or None if names do not tell."""
+    stems = [stem_of(path) for path in paths]
+    endings = _endings(stems)
+    guesses = [
+        [names_a_target(posixpath.basename(path)) for path in paths],
+        [names_a_target(posixpath.basename(posixpath.dirname(path))) for path in paths],
+        [names_a_target(path) for path in paths],
+        *([stem.endswith(ending) for stem in stems] for ending, _ in endings.most_common(1)),
+        [path.lower().endswith((".png", ".gif")) for path in paths],
+        [not path.lower().endswith((".jpg", ".jpeg")) for path in paths],
+    ]
+    return next((guess for guess in guesses if 0.25 <= sum(guess) / len(guess) <= 0.75), None)
+
+
+def _endings(stems: list[str]) -> Counter[str]:
+    """Endings that, added to one file's name, give another's: `_depth` for `a` and `a_depth`."""
+    known = set(stems)
+    parts = (re.fullmatch(r"(.+)([_.-][^\W\d_]\w*?)", stem) for stem in stems)
+    return Counter(match[2] for match in parts if match and match[1] in known)

@@ -1,0 +1,64 @@
+"""What every source produces: samples that say where their pixels are."""
+
+import os
+from dataclasses import dataclass
+from typing import Protocol
+
+from runner.data.images import open_file
+from runner.data.images.raster import Raster, ReadOptions, Window
+
+SPLITS = ("train", "val", "test")
+
+
+class Pixels(Protocol):
+    """One raster of a sample."""
+
+    @property
+    def name(self) -> str:
+        """How findings refer to it."""
+
+    def stamp(self) -> str:
+        """Changes whenever the content may have, and is cheap to get."""
+
+    def open(self, options: ReadOptions) -> Raster: ...
+
+
+def file_stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return f"{path}:missing"
+    # The change time also moves when a copy restores the modification time.
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    page: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path if self.page is None else f"{self.path}, page {self.page}"
+
+    def stamp(self) -> str:
+        return f"{file_stamp(self.path)}:{self.page}"
+
+    def open(self, options: ReadOptions) -> Raster:
+        return open_file(self.path, options, self.page)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: str  # unique, and the same wherever the data lies
+    images: tuple[Pixels, ...]  # stacked as bands
+    target: Pixels | None = None
+    label: str | None = None
+    split: str | None = None  # the user's own
+    group: str | None = None
+    window: Window | None = None  # a block of a larger scene
+
+    @property
+    def name(self) -> str:
+        block = f", block at {self.window.top},{self.window.left}" if self.window else ""
+        return self.images[0].name + block

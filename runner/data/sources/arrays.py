@@ -1,0 +1,161 @@
+"""`data=arrays`: NPZ, NPY or IDX files, or one of Keras's sets."""
+
+import math
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from runner.data.array_files import is_array_name, open_arrays
+from runner.data.images.raster import BadFile, Raster, ReadOptions
+from runner.data.listing import Listed, Request, list_files, split_among
+from runner.data.sample import Sample, file_stamp
+from runner.findings import refusal
+from runner.storage import replacing
+from runner.text import counted
+
+_ROLE_WORDS = {
+    "target": {"y", "label", "labels", "mask", "masks", "target", "targets"},
+    "image": {"x", "image", "images", "img", "imgs", "input", "inputs", "data", "features"},
+}
+# A process of its own keeps TensorFlow out of this one.
+_DOWNLOAD = """
+import sys, keras, numpy
+(x_train, y_train), (x_test, y_test) = getattr(keras.datasets, sys.argv[1]).load_data()
+numpy.savez(sys.argv[2], x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class _Array:
+    name: str
+    values: np.ndarray
+    stamp: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    array: _Array
+    index: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.array.name}[{self.index}]"
+
+    def stamp(self) -> str:
+        return f"{self.array.stamp}:{self.index}"
+
+    def open(self, options: ReadOptions) -> Raster:
+        return Raster.of(self.array.values[self.index])
+
+
+def list_samples(request: Request) -> list[Sample]:
+    data = request.data
+    if data.dataset:
+        files = [Listed(str(_keras_set(data.dataset, request.cache)), data.dataset, None, 0)]
+    else:
+        files = list_files(data.files, "data.files", request, is_array_name)
+    arrays = _by_role(files, request)
+    samples: list[Sample] = []
+    for (role, part, split), images in arrays.items():
+        targets = arrays.get(("target", part, split))
+        if role == "image" and targets is None and split == "test":
+            request.findings.note("test-unlabelled", f"left out {images.name}, which has no targets")
+        elif role == "image":
+            samples += _samples(images, targets, split, request)
+    return samples
+
+
+def _by_role(files: list[Listed], request: Request) -> dict[tuple[str, str, str | None], _Array]:
+    """Arrays by role, by what else their name says, and by split."""
+    declared = {"image": request.data.features.image, "target": request.data.features.target}
+    found, seen = {}, []
+    for file in files:
+        try:
+            members = open_arrays(file.path, request.cache)
+        except BadFile as error:
+            raise refusal("bad-file", f"{file.path}: {error}", "write it again", [file.path]) from error
+        for member, values in members.items():
+            name = f"{file.relative}:{member}" if member else file.relative
+            seen.append(f"{name} {values.shape}")
+            own = member or file.relative.rpartition("/")[2]
+            words = _words(own)
+            for role, usual in _ROLE_WORDS.items():
+                marks = set(_words(declared[role] or "")) or usual
+                if marks <= set(words) if declared[role] else marks & set(words):
+                    rest = [word for word in _words(name) if word not in marks | _ROLE_WORDS["image"]]
+                    part = " ".join(word for word in rest if word not in _ROLE_WORDS["target"])
+                    split = split_among(words) or file.split or split_among(_words(name))
+                    found[role, part, split] = _Array(name, values, f"{file_stamp(file.path)}:{member}")
+                    break
+    if not any(role == "image" for role, _, _ in found):
+        fix = "name them with data.features.image and data.features.target"
+        raise refusal("array-names", "no array is named like images (x, images)", fix, seen)
+    return found
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("t10k", "test")
+    return re.findall(r"[^\W_]+", re.sub(r"\.np[yz]|\.gz|idx\d?|ubyte", " ", spaced))
+
+
+def _samples(images: _Array, targets: _Array | None, split: str | None, request: Request) -> list[Sample]:
+    if targets is None:
+        raise refusal("array-names", f"{images.name} has no array of targets", "name it with data.features.target")
+    images = _as_images(images, request)
+    count = len(images.values)
+    if targets.values.shape[:1] != (count,):
+        message = f"{images.name} has {counted(count, 'image')}, and {targets.name} has shape {targets.values.shape}"
+        raise refusal("array-shape", message, "save one target for each image")
+    if request.task == "classification":
+        labels = _labels(targets)
+        return [Sample(f"{images.name}#{i}", (_Row(images, i),), label=labels[i], split=split) for i in range(count)]
+    if targets.values.ndim < 3:
+        message = f"task={request.task} needs target images, and {targets.name} has shape {targets.values.shape}"
+        raise refusal("task-source", message, "set task=classification")
+    targets = _as_images(targets, request)
+    return [Sample(f"{images.name}#{i}", (_Row(images, i),), _Row(targets, i), split=split) for i in range(count)]
+
+
+def _as_images(array: _Array, request: Request) -> _Array:
+    values, shape, channels_first = array.values, request.data.shape, request.data.channels_first
+    if values.ndim == 2 and shape and math.prod(shape) == values.shape[1]:
+        values = values.reshape(len(values), *(shape[2:] + shape[:2] if channels_first else shape))
+    if values.ndim not in (3, 4):
+        message = f"{array.name} has shape {values.shape}, not samples × height × width (× channels)"
+        raise refusal("array-shape", message, "for flattened images set data.shape=[HEIGHT,WIDTH,CHANNELS]")
+    if values.ndim == 4 and channels_first:
+        values = np.moveaxis(values, 1, -1)
+    elif values.ndim == 4 and values.shape[1] <= 4 < values.shape[3] and shape != values.shape[1:]:
+        message = f"{array.name} has shape {values.shape}: images only {values.shape[1]} pixels high"
+        declared = ",".join(map(str, values.shape[1:]))
+        raise refusal("array-shape", message, f"set data.channels_first=true, or confirm data.shape=[{declared}]")
+    return _Array(array.name, values, f"{array.stamp}:{values.shape}:{channels_first}")
+
+
+def _labels(array: _Array) -> list[str]:
+    values = array.values
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.ndim == 1 and values.dtype.kind in "SU":
+        return list(values.astype(str).tolist())
+    if values.ndim != 1 or values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values % 1 == 0)).all():
+        message = f"{array.name} ({array.values.dtype}, shape {array.values.shape}) is not one class per image"
+        raise refusal("array-shape", message, "save whole numbers, names or one-hot rows, or choose another task")
+    return [str(value) for value in values.astype(np.int64).tolist()]
+
+
+def _keras_set(name: str, cache: Path) -> Path:
+    path = cache / "datasets" / f"{name}.npz"
+    if not path.exists():
+        with replacing(path) as scratch:
+            done = subprocess.run([sys.executable, "-c", _DOWNLOAD, name, scratch], capture_output=True, text=True)
+            if done.returncode:
+                message = f"Keras could not fetch {name}: {done.stderr.strip().splitlines()[-1]}"
+                raise refusal("data-missing", message, "download it elsewhere and set data.files instead")
+    return path

@@ -1,0 +1,202 @@
+"""`data=manifest`: a table with a row per sample, or per run-length mask."""
+
+import functools
+import os
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner import storage
+from runner.data import run_length
+from runner.data.listing import Request, is_image_name, list_files, split_named
+from runner.data.sample import File, Pixels, Sample
+from runner.data.tables import Table, read_table
+from runner.findings import Findings, choose_from, refusal
+from runner.text import counted, natural_order
+
+IMAGE_COLUMNS = ("image", "image_path", "image_file", "image_name", "img", "path", "file", "filename", "filepath")
+ID_COLUMNS = ("image_id", "id")
+MASK_COLUMNS = ("mask", "mask_path", "mask_file", "rle", "rle_mask", "encoded_pixels", "encoding", "segmentation")
+LABEL_COLUMNS = ("label", "class", "class_name", "class_id", "category")
+
+
+@dataclass(frozen=True)
+class _Row:
+    where: str
+    images: tuple[str, ...]
+    target: str
+    label: str
+    split: str | None
+    group: str | None
+
+
+class _Finder:
+    """Turns a cell into a file: as written, with forward slashes, or by a name that is unique."""
+
+    def __init__(self, table: Path, folders: Sequence[str], key: str, request: Request) -> None:
+        self.folders = [storage.localize(folder, request.cache) for folder in folders] or [str(table.parent)]
+        self.bases = [*self.folders, str(table.parent)]
+        self.key, self.request = key, request
+
+    def find(self, cell: str) -> list[str]:
+        cell = cell.replace("\\", "/")
+        for base in self.bases:
+            if os.path.isfile(path := os.path.normpath(os.path.join(base, cell))):
+                return [path]
+        parts = _folded(cell).split("/")
+        candidates = self._by_name.get(parts[-1], [])
+        is_foreign = cell.startswith("/") or cell[1:2] == ":"  # absolute, on another machine
+        for depth in range(len(parts) - 1, -1 if is_foreign else len(parts) - 2, -1):
+            folders = [part for part in parts[len(parts) - 1 - depth : -1] if part != "."]
+            found = [path for path in candidates if not folders or _folded(path).split("/")[-1 - len(folders) : -1] == folders]
+            if found:
+                return found
+        return []
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for file in list_files(self.folders, self.key, replace(self.request, findings=Findings())):
+            name = _folded(os.path.basename(file.path))
+            index[name].append(file.path)
+            index[posixpath.splitext(name)[0]].append(file.path)
+        return index
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def list_samples(request: Request) -> list[Sample]:
+    data = request.data
+    if isinstance(data.images, dict) or not data.manifest:
+        fix = "set data.manifest=TABLE; to stack rasters, list their columns in data.columns.image"
+        raise refusal("data-missing", "data=manifest needs a table, and data.images to be a folder", fix)
+    found: list[tuple[list[str], Sample]] = []
+    for location in data.manifest:
+        if storage.is_remote(location) and not data.images:
+            storage.localize(posixpath.dirname(location), request.cache)
+        path = Path(storage.localize(location, request.cache))
+        if not path.is_file():
+            raise refusal("data-missing", f"data.manifest: there is no file {location}", "correct data.manifest")
+        rows = _read_rows(path, request)
+        if len(data.manifest) > 1:
+            rows = [replace(row, split=row.split or split_named(path.stem)) for row in rows]
+        found += _samples(_without_unlabelled_test(rows, request), path, data.images, request)
+    root = os.path.commonpath([os.path.dirname(paths[0]) for paths, _ in found]) if found else ""
+    return _once_each([replace(sample, id=Path(paths[0]).relative_to(root).as_posix()) for paths, sample in found], request)
+
+
+def _read_rows(path: Path, request: Request) -> list[_Row]:
+    columns = request.data.columns
+    table = read_table(path, columns.image or (*IMAGE_COLUMNS, *ID_COLUMNS))
+    usual_targets = ("target", *(() if request.task == "classification" else MASK_COLUMNS), *LABEL_COLUMNS)
+    images = [_column(table, "image", name, (*IMAGE_COLUMNS, *ID_COLUMNS)) for name in columns.image or [None]]
+    target = _column(table, "target", columns.target, usual_targets)
+    label = _column(table, "label", columns.label, LABEL_COLUMNS)
+    split = _column(table, "split", columns.split, ("split", "subset"))
+    group = _column(table, "group", columns.group, ("group",))
+    if target is None:
+        message = f"{path} has no target column; it has {', '.join(table.header)}"
+        raise refusal("table-columns", message, "set data.columns.target to the one with the labels or masks")
+    rows, bad = [], []
+    for line, cells in table.rows:
+        where = f"{path.name}, row {line}"
+        cell = dict(enumerate(cells)).get
+        split_cell = cell(split, "") if split is not None else ""
+        group_cell = cell(group) if group is not None else None
+        if any(cells[len(table.header) :]):
+            bad.append(f"{where}: {len(cells)} cells under {len(table.header)} headings")
+        elif split_cell and not split_named(split_cell):
+            bad.append(f"{where}: the split {split_cell!r} is not train, val or test")
+        else:
+            names = tuple(cell(index, "") for index in images if index is not None)
+            kind = cell(label, "") if label is not None and label != target else ""
+            rows.append(_Row(where, names, cell(target, ""), kind, split_named(split_cell), group_cell or None))
+    if bad:
+        request.leave_out("table-row", f"{counted(len(bad), 'row')} cannot be read", "correct them", bad)
+    return rows
+
+
+def _column(table: Table, role: str, declared: str | None, usual: Sequence[str]) -> int | None:
+    index = table.column([declared] if declared else usual)
+    if declared and index is None:
+        message = f"data.columns.{role}={declared} is not a column of the table"
+        raise refusal("table-columns", message, choose_from(declared, table.header))
+    return index
+
+
+def _without_unlabelled_test(rows: list[_Row], request: Request) -> list[_Row]:
+    tests = [row for row in rows if row.split == "test"]
+    if not tests or any(row.target for row in tests):
+        return rows
+    request.findings.note("test-unlabelled", f"left out {counted(len(tests), 'test row')} without targets")
+    return [row for row in rows if row.split != "test"]
+
+
+def _samples(rows: list[_Row], table: Path, folders: Sequence[str], request: Request) -> list[tuple[list[str], Sample]]:
+    images = _Finder(table, folders, "data.images", request)
+    targets = _Finder(table, request.data.targets, "data.targets", request)
+    has_runs = request.task == "segmentation" and any(run_length.looks_like_runs(row.target) for row in rows)
+    has_labels = request.task == "classification"
+    if rows and not has_runs and not has_labels and not any(targets.find(row.target) for row in rows[:50]):
+        message = f"task={request.task} needs target images, and {rows[0].where} has {rows[0].target[:60]!r}"
+        fix = "set data.targets to their folder" if is_image_name(rows[0].target) else "set task=classification"
+        raise refusal("task-source", message, fix)
+    values = _run_values(rows, request) if has_runs else {}
+
+    samples, bad = [], []
+    for row in rows:
+        wanted = [(images, cell) for cell in row.images] + [(targets, row.target)] * (not has_runs and not has_labels)
+        matches = [finder.find(cell) if cell else [] for finder, cell in wanted]
+        problems = [
+            f"{cell!r} matches {counted(len(paths), 'file')}" if cell else "a cell is empty"
+            for (_, cell), paths in zip(wanted, matches, strict=True)
+            if len(paths) != 1
+        ] + ["the label is empty"] * (has_labels and not row.target)
+        if problems:
+            bad.append(f"{row.where}: {problems[0]}")
+            continue
+        paths = [each[0] for each in matches]
+        files = tuple(map(File, paths[: len(row.images)]))
+        target: Pixels | None = None if has_labels else File(paths[-1])
+        if has_runs:
+            target = run_length.RunLengthMask(row.where, files[0], ((values[row.label], row.target),), request.data.rle)
+        samples.append((paths, Sample("", files, target, row.target if has_labels else None, row.split, row.group)))
+    if bad:
+        message = f"{counted(len(bad), 'row')} without a usable file or label (looked in {images.folders[0]})"
+        request.leave_out("table-row", message, "correct them, or set data.images to the images' folder", bad)
+    return samples
+
+
+def _run_values(rows: list[_Row], request: Request) -> dict[str, int]:
+    """The mask value that each class of run-length rows is painted with."""
+    names = sorted({row.label for row in rows if row.label}, key=natural_order)
+    if all(name.isascii() and name.isdigit() and 0 < int(name[:9]) < 2**16 for name in names):
+        return {"": 1} | {name: int(name) for name in names}
+    values = {name: value for value, name in enumerate(names, 1)}
+    listed = ", ".join(f"{value} is {name}" for name, value in values.items())
+    request.findings.note("mask-values", f"in the run-length masks 0 is the background, {listed}")
+    return {"": 1} | values
+
+
+def _once_each(samples: list[Sample], request: Request) -> list[Sample]:
+    """Joins the run-length rows of an image. Other repeated rows must agree."""
+    by_id: dict[str, Sample] = {}
+    conflicts = []
+    for sample in samples:
+        first = by_id.setdefault(sample.id, sample)
+        ours, theirs = first.target, sample.target
+        if first is not sample and isinstance(ours, run_length.RunLengthMask) and isinstance(theirs, type(ours)):
+            joined = replace(ours, name=f"{ours.name}, {theirs.name.split()[-1]}", runs=ours.runs + theirs.runs)
+            by_id[sample.id] = first = replace(first, target=joined)
+            sample = replace(sample, target=joined)
+        if first != sample:
+            conflicts.append(sample.name)
+    if conflicts:
+        message = f"{counted(len(conflicts), 'image')} in several rows with different targets, splits or groups"
+        request.findings.error("table-row", message, "keep one row for each", conflicts)
+    return [by_id[name] for name in sorted(by_id)]

@@ -1,0 +1,201 @@
+"""`data=tfrecord`: the user's own records, with encoded images or raw bytes."""
+
+import gzip
+import io
+import json
+import math
+import os
+import re
+import shutil
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.config.schema import DataConfig
+from runner.data import records
+from runner.data.images import is_encoded, open_stream
+from runner.data.images.raster import BadFile, Raster, ReadOptions
+from runner.data.listing import Request, list_files, split_among
+from runner.data.sample import Sample, file_stamp
+from runner.data.unpacking import derived
+from runner.findings import choose_from, refusal
+from runner.storage import read_json
+from runner.text import counted
+
+_IMAGE_FEATURES = ("image", "image/encoded", "image_raw", "img_raw", "img", "image_bytes", "x")
+_LABEL_FEATURES = ("label", "image/class/label", "class", "target", "image/class/text", "y")
+_DENSE_FEATURES = ("mask", "mask_raw", "image/segmentation/class/encoded", "segmentation_mask", "target", "label", "y")
+_SIZE_FEATURES = (("height", "rows"), ("width", "cols"), ("channels", "depth", "bands"))
+_SHAPE_FIX = "set data.shape=[HEIGHT,WIDTH,CHANNELS] and data.dtype to what was written"
+
+
+def is_record_name(name: str) -> bool:
+    return bool(re.search(r"\.(tfrecords?|tfrec|records?|tfr)\b|-\d+-of-\d+", name.lower()))
+
+
+@dataclass(frozen=True)
+class _RecordFile:
+    name: str
+    path: str  # uncompressed
+    stamp: str
+    image: str
+    data: DataConfig
+
+
+@dataclass(frozen=True, slots=True)
+class _Feature:
+    file: _RecordFile
+    index: int
+    offset: int
+    length: int
+    feature: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.file.name}, record {self.index}, feature {self.feature}"
+
+    def stamp(self) -> str:
+        return f"{self.file.stamp}:{self.index}:{self.feature}"
+
+    def open(self, options: ReadOptions) -> Raster:
+        with open(self.file.path, "rb") as file:
+            file.seek(self.offset)
+            features = records.parse_example(file.read(self.length))
+        data = self.file.data
+        image = _raster(features, self.file.image, _shape(features, data), data.dtype, data, options)
+        if self.feature == self.file.image:
+            return image
+        size = (image.height, image.width)
+        return _raster(features, self.feature, size, data.target_dtype, data, options)
+
+
+def _shape(features: dict[str, Any], data: DataConfig) -> tuple[int, ...] | None:
+    def numbers(*names: str) -> list[int]:
+        found = (features.get(prefix + name) for name in names for prefix in ("", "image/", "image_"))
+        return next((each.astype(int).tolist() for each in found if isinstance(each, np.ndarray)), [])
+
+    stored = numbers("shape") or [number for names in _SIZE_FEATURES for number in numbers(*names)[:1]]
+    return data.shape or (tuple(stored) if len(stored) in (2, 3) and min(stored) > 0 else None)
+
+
+def _raster(
+    features: dict[str, Any],
+    name: str,
+    shape: tuple[int, ...] | None,
+    dtype: str | None,
+    data: DataConfig,
+    options: ReadOptions,
+) -> Raster:
+    values = features.get(name)
+    if values is None or not len(values):
+        raise BadFile(f"the record has no feature {name}")
+    if isinstance(values, list):
+        content = values[0]
+        if is_encoded(content) and not (shape and len(content) == math.prod(shape) * np.dtype(dtype or "u1").itemsize):
+            return open_stream(io.BytesIO(content), options)
+        if (tensor := records.parse_tensor(content)) is not None:
+            return Raster.of(np.moveaxis(tensor, 0, -1) if data.channels_first and tensor.ndim == 3 else tensor)
+        values = np.frombuffer(content, np.uint8)
+    if shape is None:
+        raise BadFile(f"{len(values):,} raw values come with no shape", "record-shape", _SHAPE_FIX)
+    is_raw = values.dtype == np.uint8
+    item = np.dtype(dtype or "uint8") if is_raw else values.dtype
+    channels, rest = divmod(values.nbytes, shape[0] * shape[1] * item.itemsize)
+    # Two or four "channels" of bytes are as likely to be one channel of a wider type.
+    fits = channels == shape[2] if len(shape) == 3 else channels in (1, 3) or item.itemsize > 1
+    if rest or not channels or not fits:
+        reason = f"{values.nbytes:,} bytes are not {'×'.join(map(str, shape))} values of {item}"
+        raise BadFile(reason, "record-shape", _SHAPE_FIX if dtype else "set data.target_dtype to what was written")
+    if data.channels_first:
+        return Raster.of(np.moveaxis(values.view(item).reshape(channels, *shape[:2]), 0, -1))
+    return Raster.of(values.view(item).reshape(*shape[:2], channels))
+
+
+def list_samples(request: Request) -> list[Sample]:
+    samples, bad = [], []
+    for file in list_files(request.data.files, "data.files", request, is_record_name):
+        split = file.split or split_among(re.split(r"[^A-Za-z]+", os.path.basename(file.path)))
+        try:
+            samples += _samples_in(file.path, file.relative, split, request)
+        except (BadFile, OSError, EOFError, zlib.error) as error:
+            bad.append(f"{file.path}: {error}")
+    if bad:
+        request.leave_out("bad-file", f"{counted(len(bad), 'file')} cannot be read", "write them again", bad)
+    return samples
+
+
+def _samples_in(source: str, relative: str, split: str | None, request: Request) -> list[Sample]:
+    data, has_labels = request.data, request.task == "classification"
+    path = _uncompressed(source, request.cache)
+    first = next(records.scan(path), None)
+    if first is None:
+        return []
+    names = list(records.parse_example(first[1]))
+    usual_targets = _LABEL_FEATURES if has_labels else _DENSE_FEATURES
+    if split == "test" and not set(names) & {data.features.target, *usual_targets}:
+        request.findings.note("test-unlabelled", f"left out {relative}, whose records have no targets")
+        return []
+    image = _choose("image", data.features.image, _IMAGE_FEATURES, names, source)
+    target = _choose("target", data.features.target, usual_targets, names, source)
+
+    def write_index(scratch: Path) -> None:
+        index = [
+            (offset, len(content), _label(records.parse_example(content), target) if has_labels else None)
+            for offset, content in records.scan(path)
+        ]
+        scratch.write_text(json.dumps(index))
+
+    index = read_json(derived(source, f"index:{target}:{has_labels}", request.cache, write_index))
+    settings = (image, data.shape, data.dtype, data.target_dtype, data.channels_first)
+    file = _RecordFile(source, path, f"{file_stamp(source)}:{settings}", image, data)
+    return [
+        Sample(
+            f"{relative}#{number}",
+            (_Feature(file, number, offset, length, image),),
+            None if has_labels else _Feature(file, number, offset, length, target),
+            label,
+            split,
+        )
+        for number, (offset, length, label) in enumerate(index)
+    ]
+
+
+def _choose(role: str, declared: str | None, usual: tuple[str, ...], names: list[str], source: str) -> str:
+    name = next((each for each in ([declared] if declared else usual) if each in names), None)
+    if name is None:
+        message = f"the records of {source} have no feature {declared or 'known as the ' + role}"
+        fix = f"set data.features.{role}: {choose_from(declared or role, sorted(names))}"
+        raise refusal("record-features", message, fix)
+    return name
+
+
+def _label(features: dict[str, Any], name: str) -> str:
+    values = features.get(name, [])
+    if isinstance(values, np.ndarray) and len(values) > 1 and sorted(values)[-2:] == [0, 1] and values.min() == 0:
+        return str(values.argmax())
+    if len(values) != 1 or (isinstance(values, list) and len(values[0]) > 1000):
+        raise BadFile(f"a record's feature {name} is not one label")
+    if isinstance(values, list):
+        return str(values[0].decode(errors="backslashreplace"))
+    if not float(values[0]).is_integer():
+        raise BadFile(f"a record's label is {values[0]}, which is not a class")
+    return str(int(values[0]))
+
+
+def _uncompressed(source: str, cache: Path) -> str:
+    with open(source, "rb") as file:
+        head = file.read(12)
+    if records.starts_a_record(head) or not head.startswith((b"\x1f\x8b", b"\x78")):
+        return source
+
+    def unpack(scratch: Path) -> None:
+        if head.startswith(b"\x78"):
+            scratch.write_bytes(zlib.decompress(Path(source).read_bytes()))
+            return
+        with gzip.open(source) as packed, scratch.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked)
+
+    return str(derived(source, "uncompressed", cache, unpack))

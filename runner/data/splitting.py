@@ -1,0 +1,191 @@
+"""Assigns samples to train, val and test.
+
+Samples that must stay together form a unit. Units are ranked by a hash of their name, so the split does
+not depend on the order of files, and a file added later moves few others. Test is cut from one end of
+the ranking and validation from the other.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import xxhash
+
+from runner.config.schema import SplitConfig
+from runner.data.sample import SPLITS
+from runner.data.survey import Surveyed
+from runner.findings import Findings
+from runner.text import counted
+
+Splits = dict[str, list[Surveyed]]
+Unit = list[Surveyed]
+
+
+def split_samples(samples: Sequence[Surveyed], config: SplitConfig, findings: Findings) -> Splits:
+    if config.val + config.test >= 1:
+        message = f"data.split.val={config.val} and data.split.test={config.test} leave nothing to train on"
+        findings.error("split-fractions", message, "set data.split.val=0.15 data.split.test=0.15")
+    if config.fold >= (config.folds or 1):
+        message = f"data.split.fold={config.fold} does not exist with data.split.folds={config.folds}"
+        findings.error("split-fractions", message, f"set data.split.folds={config.fold + 1}; folds count from 0")
+        config = config.model_copy(update={"fold": 0})
+    groups = _groups(samples, config, findings)
+    splits = _own_splits(samples, config, findings)
+    has_own = any(each.sample.split for each in splits["train"] + splits["val"]) or bool(splits["test"])
+    if config.folds:
+        splits["train"], splits["val"] = splits["train"] + splits["val"], []
+
+    units = _ranked(_units(splits["train"], groups), config.seed)
+    total = len(splits["train"])
+    if config.test and not has_own:
+        splits["test"], units = _cut(units, config.test * total, keep=(config.folds or 1 + bool(config.val)))
+    if config.folds:
+        splits["val"], units = _fold(units, config, findings)
+    elif config.val and not splits["val"]:
+        splits["val"], units = _cut(units[::-1], config.val * total, keep=1)
+    splits["train"] = [each for unit in units for each in unit]
+
+    order = {each.sample.id: position for position, each in enumerate(samples)}
+    splits = {name: sorted(splits[name], key=lambda each: order[each.sample.id]) for name in SPLITS}
+    for name, wanted in (("val", config.val), ("test", config.test and not has_own)):
+        if wanted and not splits[name]:
+            message = f"too few independent samples to spare any for a {name} split, so there is none"
+            findings.warn("split-small", message, f"add data, or set data.split.{name}=0")
+    _warn_of_leaks(splits, groups, findings)
+    return splits
+
+
+def _own_splits(samples: Sequence[Surveyed], config: SplitConfig, findings: Findings) -> Splits:
+    splits: Splits = {name: [] for name in SPLITS}
+    for each in samples:
+        splits[each.sample.split or "train"].append(each)
+    if not splits["train"]:
+        findings.warn("split-own", "no sample is marked for training, so the data's own split names are not used")
+        return {"train": [each._replace(sample=replace(each.sample, split=None)) for each in samples], "val": [], "test": []}
+    loose = [each.sample.name for each in splits["train"] if not each.sample.split]
+    if 0 < len(loose) < len(splits["train"]):
+        message = f"{counted(len(loose), 'sample')} in none of the data's own splits go to training"
+        findings.warn("split-own", message, "move them into a split, or narrow the paths", loose)
+    if len(loose) < len(samples):
+        sizes = ", ".join(f"{name} {len(found):,}" for name, found in splits.items() if found)
+        findings.note("split-own", f"the data's own splits are kept: {sizes}")
+    for name, share in (("val", config.val or config.folds), ("test", config.test)):
+        if splits[name] and not share:
+            findings.note("split-own", f"data.split.{name}=0 leaves out {counted(len(splits[name]), 'sample')}")
+            splits[name] = []
+    return splits
+
+
+def _groups(samples: Sequence[Surveyed], config: SplitConfig, findings: Findings) -> dict[str, str]:
+    """The group of each sample that has one, by id."""
+    if config.group is None:
+        return {each.sample.id: each.sample.group for each in samples if each.sample.group}
+    try:
+        pattern = re.compile(config.group)
+    except re.error as error:
+        message = f"data.split.group={config.group} is not a regular expression: {error}"
+        findings.error("split-group", message, r"write one such as data.split.group='patient_(\d+)'")
+        return {}
+    groups, unmatched = {}, []
+    for each in samples:
+        # The path below the data folder first, so that a folder above it cannot match for every file.
+        if match := pattern.search(each.sample.id) or pattern.search(each.sample.name):
+            groups[each.sample.id] = "/".join(filter(None, match.groups())) or match[0]
+        else:
+            unmatched.append(each.sample.id)
+    if unmatched:
+        message = f"data.split.group={config.group} does not match {counted(len(unmatched), 'sample')}"
+        findings.error("split-group", message, "change the pattern so that it matches every path", unmatched)
+    elif len(set(groups.values())) == 1 and (config.val or config.test):
+        message = f"data.split.group={config.group} puts every sample in one group, {next(iter(groups.values()))!r}"
+        findings.error("split-group", message, "capture the part of the path that differs between groups")
+    return groups
+
+
+def _units(samples: Sequence[Surveyed], groups: dict[str, str]) -> list[tuple[str, Unit]]:
+    """Joins samples of one group, and identical images. Each unit comes with its name."""
+    parent = list(range(len(samples)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    first: dict[tuple[str, str], int] = {}
+    for index, each in enumerate(samples):
+        for tie in (("image", each.image_digest), ("group", groups.get(each.sample.id, ""))):
+            if tie[1]:
+                parent[root(index)] = root(first.setdefault(tie, index))
+    units = defaultdict(list)
+    for index, each in enumerate(samples):
+        units[root(index)].append(each)
+    return [(min(groups.get(each.sample.id, each.sample.id) for each in unit), unit) for unit in units.values()]
+
+
+def _ranked(units: list[tuple[str, Unit]], seed: int) -> list[Unit]:
+    """Units in hash order, with each class spread evenly from end to end."""
+    by_class = defaultdict(list)
+    for name, unit in units:
+        labels = Counter(each.sample.label for each in unit)
+        label = min(labels, key=lambda each: (-labels[each], each))
+        by_class[label].append((xxhash.xxh3_64_intdigest(ascii(name).encode(), seed), name, unit))
+    placed = [
+        ((rank + 0.5) / len(members), draw, name, unit)
+        for members in by_class.values()
+        for rank, (draw, name, unit) in enumerate(sorted(members, key=lambda member: member[:2]))
+    ]
+    return [unit for *_, unit in sorted(placed, key=lambda member: member[:3])]
+
+
+def _cut(units: list[Unit], wanted: float, keep: int) -> tuple[list[Surveyed], list[Unit]]:
+    """Takes about `wanted` samples from the front, at least one unit, and leaves `keep` units."""
+    taken: list[Surveyed] = []
+    left: list[Unit] = []
+    for position, unit in enumerate(units):
+        can_spare = len(left) + len(units) - position > keep
+        if can_spare and len(taken) + len(unit) / 2 <= wanted + 1e-9:
+            taken += unit
+        else:
+            left.append(unit)
+    if not taken and len(left) > keep:
+        taken = left.pop(min(range(len(left)), key=lambda position: len(left[position])))
+    return taken, left
+
+
+def _fold(units: list[Unit], config: SplitConfig, findings: Findings) -> tuple[list[Surveyed], list[Unit]]:
+    folds = config.folds or 1
+    if len(units) < folds:
+        message = f"data.split.folds={folds} is more than the {len(units)} independent samples or groups"
+        findings.error("split-small", message, f"set data.split.folds={max(2, len(units))}")
+        return [], units
+    start, end = (len(units) * fold // folds for fold in (config.fold, config.fold + 1))
+    return [each for unit in units[start:end] for each in unit], units[:start] + units[end:]
+
+
+def _warn_of_leaks(splits: Splits, groups: dict[str, str], findings: Findings) -> None:
+    by_image: dict[str, list[tuple[str, Surveyed]]] = defaultdict(list)
+    by_group = defaultdict(set)
+    for name, samples in splits.items():
+        for each in samples:
+            by_image[each.image_digest].append((name, each))
+            if each.sample.id in groups:
+                by_group[groups[each.sample.id]].add(name)
+    copies = [found for found in by_image.values() if len(found) > 1]
+
+    def listed(sets: list[list[tuple[str, Surveyed]]]) -> list[str]:
+        return [" = ".join(each.sample.name for _, each in found[:5]) for found in sets]
+
+    if leaks := [found for found in copies if len({name for name, _ in found}) > 1]:
+        message = f"{counted(len(leaks), 'image')} occur in more than one of the data's own splits"
+        findings.warn("split-leak", message, "remove the copies, or the scores will be too good", listed(leaks))
+    if clashes := [found for found in copies if len({each.target_digest for _, each in found}) > 1]:
+        message = f"{counted(len(clashes), 'image')} occur more than once, with different targets"
+        findings.warn("duplicate-targets", message, "keep the copy whose target is right", listed(clashes))
+    if len(copies) > len(leaks):
+        message = f"{counted(len(copies) - len(leaks), 'image')} occur more than once; the copies share a split"
+        findings.note("duplicates", message)
+    if spanning := sorted(group for group, names in by_group.items() if len(names) > 1):
+        message = f"{counted(len(spanning), 'group')} span the data's own splits, which are kept as they are"
+        findings.warn("split-leak", message, "move each group into one split", spanning)

@@ -1,0 +1,97 @@
+"""Turns stacks into one sample per page, and scenes into one sample per block."""
+
+import contextlib
+import math
+from dataclasses import replace
+
+from runner.data.images import is_tiff
+from runner.data.images.raster import BadFile, Window
+from runner.data.images.tiff import count_pages
+from runner.data.listing import Request
+from runner.data.sample import File, Pixels, Sample
+from runner.data.survey import read_options
+from runner.text import counted
+
+_FEWEST_SCENES = 3  # one for each split
+_BLOCKS_WANTED = 32
+
+
+def by_page(samples: list[Sample], request: Request) -> list[Sample]:
+    result, uneven = [], []
+    for sample in samples:
+        rasters = (*sample.images, sample.target) if sample.target else sample.images
+        counts = [_pages(each) for each in rasters]
+        if len(set(counts)) > 1:
+            uneven.append(f"{sample.name}: {' and '.join(map(str, counts))} pages")
+        elif counts[0] == 1:
+            result.append(sample)
+        else:
+            # Pages of a stack are neighbours, so they stay together where there are stacks enough.
+            group = sample.group or (sample.id if len(samples) >= _FEWEST_SCENES else None)
+            for page in range(counts[0]):
+                files = [replace(each, page=page) for each in rasters if isinstance(each, File)]
+                images, target = tuple(files[: len(sample.images)]), files[-1] if sample.target else None
+                result.append(replace(sample, id=f"{sample.id}#{page}", images=images, target=target, group=group))
+    if uneven:
+        message = f"{counted(len(uneven), 'stack')} with another number of pages than the target"
+        request.findings.error("size-mismatch", message, "save one target page for each image page", uneven)
+    return result
+
+
+def _pages(pixels: Pixels) -> int:
+    with contextlib.suppress(Exception):  # the survey says what is wrong with the file
+        if isinstance(pixels, File):
+            with open(pixels.path, "rb") as file:
+                if is_tiff(file.peek(4)):
+                    return count_pages(file)
+    return 1
+
+
+def _size(sample: Sample, request: Request) -> tuple[int, int] | None:
+    try:
+        with sample.images[0].open(read_options(request.data)) as raster:
+            return raster.height, raster.width
+    except BadFile:
+        return None
+
+
+def block_side(samples: list[Sample], request: Request) -> int:
+    """The side of the blocks, or 0 to keep scenes whole."""
+    data = request.data
+    if request.task == "classification":
+        if data.split.block not in ("auto", 0):
+            message = "data.split.block cuts scenes apart, and a class label describes a whole image"
+            request.findings.error("key-unused", message, "remove data.split.block")
+        return 0
+    if data.split.block != "auto":
+        return data.split.block
+    has_own_val = any(sample.split == "val" for sample in samples)
+    if len(samples) >= _FEWEST_SCENES or has_own_val or not (data.split.val or data.split.test or data.split.folds):
+        return 0
+    area = sum(math.prod(_size(sample, request) or (0, 0)) for sample in samples)
+    side = min(2048, 2 ** int(math.log2(max(1, area / _BLOCKS_WANTED)) / 2))
+    side = max(side, 64 if data.size == "auto" else max(data.size))
+    if area < 6 * side**2:
+        return 0
+    message = f"{counted(len(samples), 'scene')} cannot be split three ways, so blocks of {side} pixels are the samples"
+    request.findings.note("split-blocks", message, "set data.split.block for another size")
+    return side
+
+
+def by_block(samples: list[Sample], side: int, request: Request) -> list[Sample]:
+    result = []
+    for sample in samples:
+        size = _size(sample, request)
+        if size is None:
+            result.append(sample)
+            continue
+        result += [
+            replace(sample, id=f"{sample.id}#{top},{left}", window=Window(top, left, height, width))
+            for top, height in _cuts(size[0], side)
+            for left, width in _cuts(size[1], side)
+        ]
+    return result
+
+
+def _cuts(length: int, side: int) -> list[tuple[int, int]]:
+    return [(start, min(side, length - start)) for start in range(0, length, side)]
