@@ -33,6 +33,12 @@ def set_defaults() -> None:
         os.environ.setdefault(name, value)
 
 
+def shipped(name: str) -> Path:
+    """`conf` or `requirements`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
 def cores() -> int:
     """The cores this process may use, which on a cluster is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

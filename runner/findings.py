@@ -1,7 +1,8 @@
 """What a check has to say about a job."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,6 +21,11 @@ class Finding:
     message: str
     fix: str = ""
     files: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("message", "fix"):
+            object.__setattr__(self, name, scrub(getattr(self, name)))
+        object.__setattr__(self, "files", tuple(map(scrub, self.files)))
 
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "files": list(self.files)}
@@ -49,7 +55,7 @@ class Findings(list[Finding]):
     """Collects findings, so that one check reports all of a job's mistakes."""
 
     def add(self, severity: Severity, code: str, message: str, fix: str, files: Iterable[str]) -> None:
-        finding = Finding(code, severity, scrub(message), scrub(fix), tuple(map(scrub, files)))
+        finding = Finding(code, severity, message, fix, tuple(files))
         if finding not in self:
             self.append(finding)
 
@@ -64,6 +70,23 @@ class Findings(list[Finding]):
 
     def absorb(self, error: JobError) -> None:
         self.extend([finding for finding in error.findings if finding not in self])
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """A refusal ends the block but not the check."""
+        try:
+            yield
+        except JobError as error:
+            self.absorb(error)
+
+    @contextlib.contextmanager
+    def refusing(self) -> Iterator[None]:
+        """A refusal within the block is raised along with everything found before it."""
+        try:
+            yield
+        except JobError as error:
+            self.absorb(error)
+            raise JobError(self) from error
 
     @property
     def refused(self) -> bool:

@@ -19,14 +19,14 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 1) -> Iterator[Result]:
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, in order. Only a few results wait at a time, so memory does not grow with the input."""
     threads = min(cores(), MOST_THREADS)
-    waiting: deque[Future[list[Result]]] = deque()
+    waiting: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for part in chunks(items, chunk):
-            waiting.append(pool.submit(list, map(function, part)))
+        for item in items:
+            waiting.append(pool.submit(function, item))
             if len(waiting) > 2 * threads:
-                yield from waiting.popleft().result()
+                yield waiting.popleft().result()
         while waiting:
-            yield from waiting.popleft().result()
+            yield waiting.popleft().result()

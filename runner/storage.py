@@ -118,12 +118,19 @@ def _version(info: dict[str, Any]) -> str:
     return str([info.get(key) for key in keys])
 
 
-def upload(source: Path, url: str) -> None:
-    """Copies a file, or every file below a folder, to `url`."""
+def upload(source: Path, url: str, last: str | None = None) -> None:
+    """Copies a file, or every file below a folder, to `url`. The file named `last` marks the copy as complete."""
     files = [source] if source.is_file() else [path for path in source.rglob("*") if path.is_file()]
     with bucket(url) as (filesystem, root), ThreadPoolExecutor(_TRANSFERS) as pool:
-        names = [root if path == source else f"{root}/{path.relative_to(source).as_posix()}" for path in files]
-        list(pool.map(filesystem.put_file, map(str, files), names))
+
+        def put(path: Path) -> None:
+            filesystem.put_file(
+                str(path), root if path == source else f"{root}/{path.relative_to(source).as_posix()}"
+            )
+
+        list(pool.map(put, [path for path in files if path.name != last]))
+        if last:
+            put(source / last)
 
 
 def exists(url: str) -> bool:

@@ -107,4 +107,8 @@ def _resolve(tree: keys.Tree) -> keys.Tree:
 
 
 def _same_keys(model: Any, values: Any) -> Any:
-    return {name: _same_keys(each, values[name]) for name, each in model.items()} if isinstance(model, dict) else values
+    return (
+        {name: _same_keys(each, values[name]) for name, each in model.items()}
+        if isinstance(model, dict)
+        else values
+    )

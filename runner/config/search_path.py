@@ -15,10 +15,9 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from runner.config import jobfile, keys, locations
+from runner.environment import shipped
 
-_PACKAGE = Path(__file__).parent.parent
-# Inside the package in a wheel, beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+CONF = shipped("conf")
 _ROOT, _JOB = "_runner_root_", "_runner_job_"
 
 
@@ -31,7 +30,9 @@ class SearchPath:
 
     def option(self, group: str, name: object) -> Path | None:
         files = (folder / group / f"{name}.yaml" for folder in self.folders)
-        return next((file for file in files if re.fullmatch(r"[\w./-]{1,200}", str(name)) and file.is_file()), None)
+        return next(
+            (file for file in files if re.fullmatch(r"[\w./-]{1,200}", str(name)) and file.is_file()), None
+        )
 
     def read(self, file: Path, package: str) -> tuple[keys.Tree, dict[str, Any]]:
         """A file's content, with short forms spelt out and paths made absolute, and its Hydra header."""

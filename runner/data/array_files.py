@@ -35,11 +35,21 @@ def open_arrays(path: str, cache: Path) -> dict[str, np.ndarray]:
             return {"": _mapped(derived(path, "idx", cache, functools.partial(_convert_idx, path)))}
         with zipfile.ZipFile(path) as archive:
             return {
-                name.removesuffix(".npy"): _mapped(derived(path, name, cache, functools.partial(_extract, archive, name)))
+                name.removesuffix(".npy"): _mapped(
+                    derived(path, name, cache, functools.partial(_extract, archive, name))
+                )
                 for name in archive.namelist()
                 if name.endswith(".npy")
             }
-    except (OSError, EOFError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error, struct.error) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        SyntaxError,
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+    ) as error:
         raise BadFile(f"it cannot be read as arrays of numbers: {error}") from error
 
 
@@ -62,8 +72,12 @@ def _convert_idx(path: str, target: Path) -> None:
             raise BadFile("it is not an NPY, NPZ or IDX file")
         shape = struct.unpack(f">{rank}I", source.read(4 * rank))
         dtype = np.dtype(_IDX_TYPES[kind])
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        )
         start = file.tell()
         shutil.copyfileobj(source, file)
         if file.tell() - start != math.prod(shape) * dtype.itemsize or 0 in shape:
-            raise BadFile(f"its header claims {'×'.join(map(str, shape))} values, and {file.tell() - start:,} bytes follow")
+            raise BadFile(
+                f"its header claims {'×'.join(map(str, shape))} values, and {file.tell() - start:,} bytes follow"
+            )

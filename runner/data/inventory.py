@@ -20,11 +20,8 @@ class Inventory:
 
 def take_inventory(request: Request, progress: Progress) -> Inventory:
     """Findings about single files are added to the request's; with no sample left, they are raised."""
-    try:
+    with request.findings.refusing():
         samples = source_for(request.data.kind)(request)
-    except JobError as error:
-        request.findings.absorb(error)
-        raise JobError(request.findings) from error
     if request.data.pages == "samples":
         samples = subdividing.by_page(samples, request)
     if block := subdividing.block_side(samples, request):
@@ -32,7 +29,9 @@ def take_inventory(request: Request, progress: Progress) -> Inventory:
     surveyed = survey(samples, request, progress)
     if not surveyed:
         if not request.findings.refused:
-            request.findings.error("data-missing", "no usable sample is left", "check the data's paths and files")
+            request.findings.error(
+                "data-missing", "no usable sample is left", "check the data's paths and files"
+            )
         raise JobError(request.findings)
     return Inventory(surveyed, block)
 

@@ -26,14 +26,13 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
 
     def open(self, sample: Sample) -> tuple[list[Raster], Raster | None]:
         """The sample's images, and its target if that is a raster."""
-        wanted = (*sample.images, sample.target) if sample.target else sample.images
-        if wanted != self._wanted:
+        if sample.rasters != self._wanted:
             self.__exit__()
-            for pixels in wanted:
+            for pixels in sample.rasters:
                 with naming(pixels):
                     self._rasters.append(pixels.open(self._options))
                     self._check_size(self._rasters[0], self._rasters[-1], sample)
-            self._wanted = wanted
+            self._wanted = sample.rasters
         return self._rasters[: len(sample.images)], self._rasters[-1] if sample.target else None
 
     @staticmethod

@@ -62,3 +62,7 @@ class Sample:
     def name(self) -> str:
         block = f", block at {self.window.top},{self.window.left}" if self.window else ""
         return self.images[0].name + block
+
+    @property
+    def rasters(self) -> tuple[Pixels, ...]:
+        return (*self.images, self.target) if self.target else self.images

@@ -26,6 +26,7 @@ _FORMAT = 1
 
 class Surveyed(NamedTuple):
     sample: Sample
+    stamp: str  # of its files, when they were read
     images: tuple[ImageFacts, ...]
     target: ImageFacts | MaskFacts | None
 
@@ -54,7 +55,7 @@ def survey(samples: Sequence[Sample], request: Request, progress: Progress) -> l
     places = (data.images, data.targets, data.root, data.manifest, data.files, data.dataset)
     path = request.cache / "surveys" / f"{digest(settings, places)}.jsonl"
     known = _load(path, request.task)
-    stamps = [_stamp(sample) for sample in samples]
+    stamps = [stamp_of(sample) for sample in samples]
     pending = [(stamp, sample) for stamp, sample in zip(stamps, samples, strict=True) if stamp not in known]
 
     bad: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -70,7 +71,11 @@ def survey(samples: Sequence[Sample], request: Request, progress: Progress) -> l
         _save(path, {stamp: known[stamp] for stamp in stamps if stamp in known})
     for (code, fix), files in bad.items():
         _report(code, fix, list(dict.fromkeys(files)), request)
-    return [Surveyed(sample, *known[stamp]) for stamp, sample in zip(stamps, samples, strict=True) if stamp in known]
+    return [
+        Surveyed(sample, stamp, *known[stamp])
+        for stamp, sample in zip(stamps, samples, strict=True)
+        if stamp in known
+    ]
 
 
 def _report(code: str, fix: str, files: list[str], request: Request) -> None:
@@ -81,9 +86,8 @@ def _report(code: str, fix: str, files: list[str], request: Request) -> None:
         request.findings.error(code, message, fix, files)
 
 
-def _stamp(sample: Sample) -> str:
-    rasters = (*sample.images, sample.target) if sample.target else sample.images
-    text = f"{[each.stamp() for each in rasters]} {sample.window}"
+def stamp_of(sample: Sample) -> str:
+    text = f"{[each.stamp() for each in sample.rasters]} {sample.window}"
     return xxhash.xxh3_128_hexdigest(text.encode(errors="backslashreplace"))
 
 
@@ -122,13 +126,18 @@ def _load(path: Path, task: str) -> dict[str, Any]:
         return ImageFacts(header(row[0]), row[1], sys.intern(row[2]), *row[3:])
 
     def mask(row: list[Any]) -> MaskFacts:
-        return MaskFacts(header(row[0]), sys.intern(row[1]), tuple(map(tuple, row[2])), tuple(row[3]), *row[4:])
+        return MaskFacts(
+            header(row[0]), sys.intern(row[1]), tuple(map(tuple, row[2])), tuple(row[3]), *row[4:]
+        )
 
     known = {}
     # A damaged cache only costs the time to survey again.
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError), path.open() as file:
         for stamp, images, target in map(json.loads, file):
-            known[stamp] = tuple(map(image, images)), target and (mask if task == "segmentation" else image)(target)
+            known[stamp] = (
+                tuple(map(image, images)),
+                target and (mask if task == "segmentation" else image)(target),
+            )
     return known
 
 

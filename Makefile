@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Lets Python cache this package's bytecode; pip compiles that of the libraries.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test quick lint docs bench
+
+install: $(VENV)/.cpu
+
+# The lists are complete, so pip need not resolve anything.
+$(VENV)/.%: requirements/%.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-deps -r $<
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -q runner
+	touch $@
+
+demo: $(VENV)/.cpu
+	$(BIN)/python jobs/make_demo_data.py demo
+	$(BIN)/runner train jobs/demo.yaml
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+quick: $(VENV)/.dev
+	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.cpu
+	$(BIN)/python docs/write_config.py
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Rewrites the pinned lists from pyproject.toml and the .in files. Needs uv on the PATH.
+set -euo pipefail
+cd "$(dirname "$0")"
+pin() { uv pip compile --quiet --no-header --no-annotate --python-version 3.11 "$@"; }
+
+pin ../pyproject.toml dev.in --extra encoders --extra gcs --extra s3 -o dev.txt
+pin ../pyproject.toml --constraint dev.txt -o cpu.txt
+pin ../pyproject.toml --constraint dev.txt --extra encoders --extra gcs --extra s3 -o extras.txt
+pin ../pyproject.toml --constraint dev.txt --extra encoders --extra gcs --extra s3 --extra cuda -o gpu.txt
+# Install tpu.txt with --no-deps: keras-hub and this package would pull in the ordinary TensorFlow.
+pin ../pyproject.toml tpu.in --extra encoders --extra gcs --extra s3 --excludes <(printf 'tensorflow\ntensorflow-text\n') -o tpu.txt

@@ -1,0 +1,146 @@
+"""The Python interface: a thin face on `workflow`, whose functions the command line calls too."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.config.compose import JobSource, load_config
+from runner.data.images.raster import BadFile, Raster
+from runner.data.sample import SPLITS
+from runner.environment import import_tensorflow
+from runner.findings import Finding, choose_from, refusal
+from runner.plan.types import Plan
+from runner.progress import Progress
+from runner.runs.folder import RESULT, RunFolder
+from runner.workflow.checking import Checked, check_fully, check_quickly, with_transforms_measured
+
+if TYPE_CHECKING:
+    from runner.inference.ensemble import Ensemble
+
+
+def load(job: JobSource = None, overrides: Sequence[str] = (), *, quick: bool = False) -> "Job":
+    """Compiles a job from a file, a dict, or overrides alone. Raises `JobError` if it is refused.
+
+    TensorFlow is imported only if the job has transforms, an encoder or code of your own to check,
+    and with `quick=True` never.
+    """
+    checked = check_quickly(
+        load_config(job, [overrides] if isinstance(overrides, str) else overrides), Progress()
+    )
+    return Job(check_fully(checked) if checked.needs_trial and not quick else checked)
+
+
+class Job:
+    """A job that has passed its check. Get one from `load`."""
+
+    def __init__(self, checked: Checked) -> None:
+        self._checked = checked
+
+    @property
+    def plan(self) -> Plan:
+        return self._checked.plan
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The warnings and notes."""
+        return list(self._checked.findings)
+
+    def check(self) -> Plan:
+        """Takes a real batch through a training step, as `runner check` does."""
+        self._checked = check_fully(self._checked)
+        return self.plan
+
+    def samples(self, split: str) -> list[str]:
+        """The ids of a split's samples, in evaluation order."""
+        if split not in SPLITS:
+            raise refusal("split-name", f"there is no split {split!r}", choose_from(split, SPLITS))
+        return [each.sample.id for each in self._checked.splits[split]]
+
+    def dataset(self, split: str, epoch: int = 0) -> Any:
+        """One epoch of `tf.data` batches `(x, y, weight)`, channels last, exactly as the model gets them."""
+        if not self.samples(split):
+            raise refusal("split-small", f"the {split} split is empty", f"set data.split.{split} above 0")
+        self._checked = with_transforms_measured(self._checked)
+        from runner.workflow.training import feed
+
+        batches = feed(self._checked, self._checked.splits, split, self.plan, Progress())
+        steps = self.plan.steps_per_epoch
+        return (
+            batches.training(epoch * steps, (epoch + 1) * steps) if split == "train" else batches.evaluation()
+        )
+
+    def train(self, *, fresh: bool = False) -> "Run":
+        """Trains, or resumes. Raises `Interrupted` after a signal, and `TrainingFailed` on a NaN loss."""
+        from runner.workflow.launching import launch
+
+        return Run(launch(self._checked, fresh, Progress()))
+
+
+def open_run(directory: str | os.PathLike[str]) -> "Run":
+    return Run(RunFolder.existing(os.fspath(directory)))
+
+
+class Run:
+    """A run folder. Get one from `Job.train` or `open_run`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    def __repr__(self) -> str:
+        return f"Run({str(self._folder)!r})"
+
+    @property
+    def dir(self) -> Path:
+        """For a run in a bucket, its local copy."""
+        return self._folder.path
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict(self._folder.read(RESULT).get("metrics", {}))
+
+    @property
+    def plan(self) -> Plan:
+        return self._folder.plan()
+
+    @functools.cached_property
+    def _model(self) -> "Ensemble":
+        import_tensorflow()
+        from runner.inference.ensemble import Ensemble
+        from runner.inference.predictor import Predictor
+
+        return Ensemble([Predictor.load(self._folder)])
+
+    def predict(self, image: Any, *, probabilities: bool = False) -> np.ndarray:
+        """Predicts for raw pixels as `read_image` gives them: one image, or a batch with four axes.
+
+        The result is what `runner predict` writes: a mask in your own values or colours, a class name,
+        or an image in the target's units. With `probabilities=True` it has a last axis of classes.
+        """
+        pixels = np.asarray(image)
+        if pixels.ndim == 4:
+            return np.stack([self.predict(each, probabilities=probabilities) for each in pixels])
+        model = self._model
+        try:
+            rasters = _as_layers(pixels, model.plan)
+            if model.plan.dense:
+                values = np.concatenate([strip for strip, _ in model.strips(rasters)])
+            else:
+                values = model.classify(rasters)
+        except BadFile as error:
+            fix = "give height × width × channels, with all bands of the training files"
+            raise refusal(
+                "band-count", f"the array of shape {pixels.shape} does not fit: {error}", fix
+            ) from error
+        return values if probabilities else np.asarray(model.decode(values))
+
+
+def _as_layers(pixels: np.ndarray, plan: Plan) -> list[Raster]:
+    ends = np.cumsum([layer.channels for layer in plan.bands.layers])[:-1]
+    rasters = [Raster.of(part) for part in np.split(np.atleast_3d(pixels), ends, axis=-1)]
+    for raster, layer in zip(rasters, plan.bands.layers, strict=True):
+        raster.nodata = layer.nodata
+    return rasters

@@ -1,0 +1,129 @@
+"""The commands and their flags."""
+
+import argparse
+import os
+from typing import Any, NoReturn
+
+from runner.findings import choose_from, refusal
+from runner.version import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise refusal("usage", message, f"see `{self.prog} --help`")
+
+
+def _command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+    """`handler` is `module:function` within this package, and is imported only when chosen."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary, allow_abbrev=False
+    )
+    parser.set_defaults(handler=handler, json=False)
+    return parser
+
+
+def _job_command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+    parser = _command(commands, name, handler, summary)
+    parser.add_argument(
+        "words", nargs="*", metavar="[JOB] key=value", help="a job file, and overrides that beat it"
+    )
+    parser.add_argument("--cfg", "-c", choices=["job"], help="print the composed job and stop")
+    parser.add_argument("--resolve", action="store_true", help="as in Hydra; --cfg always resolves")
+    parser.add_argument("--package", "-p", help="with --cfg, print only this section")
+    parser.add_argument(
+        "--config-dir", "-cd", action="append", default=[], help="a folder with more config groups"
+    )
+    parser.add_argument("--config-name", "-cn", help="the job file's name within --config-dir")
+    parser.epilog = (
+        "groups: data=pairs|folders|manifest|tfrecord|arrays model=unet|fpn|cnn|custom device=auto|cpu|gpu|tpu "
+        "augment=auto|none optimizer=adam|adamw|sgd. --cfg job lists every key."
+    )
+    return parser
+
+
+def _run_command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+    parser = _command(commands, name, handler, summary)
+    parser.add_argument("run", metavar="RUN_DIR")
+    return parser
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    parser = _Parser(prog="runner", description="Checks and trains image models from a short job file.")
+    parser.epilog = "exit codes: 0 done, 2 refused, 75 stopped and resumable, 1 anything else"
+    parser.add_argument("--version", action="version", version=f"runner {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    init = _command(commands, "init", "init:init", "look at a data folder and write a job file for it")
+    init.add_argument("data", metavar="DATA_DIR")
+    init.add_argument("overrides", nargs="*", metavar="key=value", help="settle what the folder leaves open")
+    init.add_argument("--out", default="job.yaml")
+    init.add_argument("--force", action="store_true", help="replace the file if it exists")
+
+    check = _job_command(commands, "check", "jobs:check", "print the plan, or why the job is refused")
+    check.add_argument("--json", action="store_true", help="print one JSON object")
+    depth = check.add_mutually_exclusive_group()
+    depth.add_argument("--quick", action="store_true", help="stop before TensorFlow is imported")
+    depth.add_argument("--compile", action="store_true", help="also run the TPU compiler")
+
+    preview = _job_command(commands, "preview", "jobs:preview", "picture what the model will be fed")
+    preview.add_argument("--out", default="preview.png")
+
+    train = _job_command(commands, "train", "jobs:train", "check, train, evaluate, export and log")
+    train.add_argument("--fresh", action="store_true", help="start anew rather than resume")
+    train.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+    evaluate = _run_command(
+        commands, "evaluate", "runs:evaluate", "score a run on a stored split or other data"
+    )
+    evaluate.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="such as data.images=… data.targets=…"
+    )
+    evaluate.add_argument("--split", choices=["train", "val", "test"], help="a stored split; by default test")
+    evaluate.add_argument("--out", help="by default RUN_DIR/evaluations/<split>")
+    evaluate.add_argument("--flips", action="store_true", help="average over flipped copies")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+
+    predict = _command(commands, "predict", "runs:predict", "predict for files; several runs are averaged")
+    predict.add_argument("words", nargs="+", metavar="RUN_DIR… INPUT", help="INPUT is a file, folder or glob")
+    predict.add_argument("--out", required=True, metavar="DIR")
+    predict.add_argument("--probabilities", action="store_true", help="also write each class's probability")
+    predict.add_argument("--flips", action="store_true", help="average over flipped copies")
+    predict.add_argument("--rle", action="store_true", help="also write a table of run lengths")
+
+    sync = _run_command(commands, "sync", "runs:sync", "send MLflow what it lacks of a run")
+    sync.add_argument("overrides", nargs="*", metavar="key=value", help="such as tracking.uri=…")
+
+    ui = _job_command(commands, "ui", "ui:ui", "open MLflow on the runner's store, on loopback")
+    ui.add_argument("--port", type=int, default=5000)
+
+    cache = _job_command(commands, "cache", "cache:cache", "list the cache, or clear it")
+    cache.add_argument("--clear", action="store_true", help="remove what can be rebuilt from the data")
+    cache.add_argument(
+        "--older-than", type=float, default=0, metavar="DAYS", help="only what was last used before"
+    )
+    return parser, commands.choices
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser, commands = build_parser()
+    if not words or words[0].startswith("-"):
+        parser.parse_args(words or ["--help"])
+    if words[0] not in commands:
+        raise refusal("usage", f"{words[0]} is not a command", choose_from(words[0], list(commands)))
+    return commands[words[0]].parse_intermixed_args(words[1:])
+
+
+def job_and_overrides(arguments: argparse.Namespace) -> tuple[str | None, list[str]]:
+    """The first word is the job file unless it is an override."""
+    words: list[str] = arguments.words
+    if arguments.config_name:
+        name = (
+            arguments.config_name
+            if arguments.config_name.endswith((".yaml", ".yml"))
+            else f"{arguments.config_name}.yaml"
+        )
+        paths = [os.path.join(folder, name) for folder in (*arguments.config_dir, ".")]
+        return next(filter(os.path.isfile, paths), paths[0]), words
+    if words and (os.path.isfile(words[0]) or not ("=" in words[0] or words[0].startswith("~"))):
+        return words[0], words[1:]
+    return None, words

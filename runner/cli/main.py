@@ -1,0 +1,59 @@
+"""Runs a command, and turns its outcome into an exit code."""
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from runner.cli import arguments, output
+from runner.credentials import scrub
+from runner.findings import JobError
+from runner.stopping import EXIT_INTERRUPTED, SIGNALS, Interrupted, TrainingFailed
+
+EXIT_REFUSED = 2
+
+
+def run(words: list[str]) -> int:
+    console = output.Console(json="--json" in words)
+    try:
+        with console:
+            parsed = arguments.parse(words)
+            module, _, function = parsed.handler.partition(":")
+            return getattr(importlib.import_module(f"runner.cli.{module}"), function)(parsed, console) or 0
+    except JobError as error:
+        console.refuse(error.findings)
+        return EXIT_REFUSED
+    except (Interrupted, KeyboardInterrupt) as stop:
+        console.complain(f"{stop or 'stopped'}; run the same command to go on")
+        return EXIT_INTERRUPTED
+    except (TrainingFailed, OSError) as error:
+        console.complain(f"failed: {error}")
+        return 1
+
+
+def _stop_at_once(*_: Any) -> None:
+    """Until training takes over the signals there is nothing to save, as every write is atomic."""
+    os.write(2, b"\nstopped\n")
+    os._exit(EXIT_INTERRUPTED)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    for number in SIGNALS:
+        signal.signal(number, _stop_at_once)
+    try:
+        code = run(sys.argv[1:])
+    except Exception:
+        sys.stderr.write(scrub(traceback.format_exc()))
+        code = 1
+    if "tensorflow" not in sys.modules:
+        sys.exit(code)
+    # Unloading TensorFlow takes seconds, and hangs on a worker whose peers are gone.
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)

@@ -1,0 +1,73 @@
+"""`evaluate`, `predict` and `sync`: commands on a run folder."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from runner import storage
+from runner.cli.jobs import show_metrics
+from runner.cli.output import Console
+from runner.environment import import_tensorflow
+from runner.findings import Finding, refusal
+from runner.runs.folder import PLAN, REPORT, RunFolder
+from runner.text import counted
+from runner.tracking import mirror
+from runner.workflow import evaluating
+
+
+def evaluate(arguments: Namespace, console: Console) -> None:
+    folder = RunFolder.existing(arguments.run)
+    scores = evaluating.evaluate(
+        folder, arguments.overrides, arguments.split, arguments.out, arguments.flips, console
+    )
+    if arguments.json:
+        console.emit({"ok": True, **scores})
+        return
+    console.findings(Finding(**each) for each in scores["findings"])
+    ((split, details),) = scores["details"].items()
+    if rows := details.get("per_class"):
+        columns = [name for name in rows[0] if name != "iou" or folder.plan().dense]
+        console.table([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    show_metrics(scores["metrics"], console)
+    console.say(
+        f"scored {counted(scores['evaluated'][split], 'sample')} at their own resolution: {scores['dir']}/{REPORT}"
+    )
+
+
+def _cell(value: object) -> str:
+    return "–" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def _is_run(location: str) -> bool:
+    return (
+        storage.exists(f"{location.rstrip('/')}/{PLAN}")
+        if storage.is_remote(location)
+        else Path(location, PLAN).is_file()
+    )
+
+
+def predict(arguments: Namespace, console: Console) -> None:
+    first, *rest = arguments.words
+    runs, inputs = [first, *filter(_is_run, rest)], [word for word in rest if not _is_run(word)]
+    folders = [RunFolder.existing(location) for location in runs]
+    if not inputs:
+        raise refusal(
+            "usage", "there is nothing to predict for", "give a file, folder or glob after the run folder"
+        )
+    data = evaluating.stored_config(folders[0]).data
+    import_tensorflow()
+    from runner.inference.ensemble import Ensemble
+    from runner.inference.files import Wanted, predict_files
+    from runner.inference.predictor import Predictor
+
+    ensemble = Ensemble([Predictor.load(folder, arguments.flips) for folder in folders])
+    wanted = Wanted(arguments.probabilities, arguments.rle)
+    done, findings = predict_files(ensemble, data, inputs, arguments.out, wanted, console)
+    console.say(f"predicted {counted(done, 'image')} into {arguments.out}")
+    findings.raise_if_refused()
+    console.findings(findings)
+
+
+def sync(arguments: Namespace, console: Console) -> None:
+    folder = RunFolder.existing(arguments.run)
+    run_id = mirror.sync(folder, evaluating.stored_config(folder, arguments.overrides).tracking)
+    console.say(f"MLflow run {run_id} is up to date")

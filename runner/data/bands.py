@@ -1,0 +1,83 @@
+"""Reads the bands that a job uses, the same way in training and in prediction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runner.data.facts import opaque_value
+from runner.data.images.raster import BadFile, Raster, Window, missing
+from runner.frozen import Frozen
+from runner.text import counted
+
+
+class Layer(Frozen):
+    """One of the rasters that are stacked into a sample."""
+
+    channels: int
+    dtype: str
+    photo: bool
+    alpha: bool  # the last channel is alpha
+    nodata: float | None = None  # the tag that all its files share
+
+
+class Bands(Frozen):
+    layers: tuple[Layer, ...]
+    selected: tuple[int, ...]  # positions among the channels of all layers
+    nodata: float | None = None  # replaces the files' own tags
+    has_missing: bool = False
+
+    @property
+    def channels(self) -> int:
+        return sum(layer.channels for layer in self.layers)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Holds every layer's values, in no more bytes than needed."""
+        common = np.result_type(np.uint8, *(layer.dtype for layer in self.layers))
+        return common if common.kind in "iu" and common.itemsize <= 2 else np.dtype(np.float32)
+
+
+def depth_of(dtype: np.dtype | str) -> str:
+    """Types of the same depth hold values on the same scale."""
+    kind = np.dtype(dtype)
+    return "floating-point" if kind.kind == "f" else f"{8 * kind.itemsize}-bit"
+
+
+def channel_map(bands: int, has_alpha: bool, is_photo: bool, layer: Layer) -> list[int] | None:
+    """For each of the layer's channels, the file's band that fills it; -1 is an opaque alpha."""
+    if bands == layer.channels:
+        return list(range(bands))
+    colours, wanted = bands - has_alpha, layer.channels - layer.alpha
+    if colours == wanted or (is_photo and layer.photo and (colours, wanted) == (1, 3)):
+        return [index % colours for index in range(wanted)] + [bands - 1 if has_alpha else -1] * layer.alpha
+    return None
+
+
+def read_bands(rasters: Sequence[Raster], window: Window | None, bands: Bands) -> np.ndarray:
+    """The selected bands. Where values are missing the result is float32, with NaN there."""
+    parts = [
+        _read_layer(raster, window, layer, bands) for raster, layer in zip(rasters, bands.layers, strict=True)
+    ]
+    pixels = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    return pixels if bands.selected == tuple(range(bands.channels)) else pixels.take(bands.selected, axis=-1)
+
+
+def _read_layer(raster: Raster, window: Window | None, layer: Layer, bands: Bands) -> np.ndarray:
+    pixels = raster.read(window)
+    has_alpha = raster.alpha
+    if has_alpha and raster.bands != layer.channels and not raster.plain_format:
+        has_alpha = bool((pixels[..., -1] == opaque_value(raster.dtype)).all())
+    is_photo = raster.photo and has_alpha == raster.alpha
+    mapping = channel_map(raster.bands, has_alpha, is_photo, layer)
+    if mapping is None:
+        reason = f"it has {counted(raster.bands, 'band')}, and the model was trained on {layer.channels}"
+        raise BadFile(reason, "band-count", "give files with the bands of the training data")
+    if pixels.dtype == bool:
+        pixels = pixels * np.uint8(1 if layer.dtype == "bool" else 255)
+    absent = missing(pixels, raster.nodata if bands.nodata is None else bands.nodata)
+    if absent is not None:
+        pixels = np.where(absent, np.nan, pixels).astype(np.float32)
+    if raster.bands != layer.channels:
+        pixels = pixels.take(mapping, axis=-1)
+        pixels[..., np.array(mapping) < 0] = opaque_value(layer.dtype)
+    return pixels

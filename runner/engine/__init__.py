@@ -1,0 +1,1 @@
+"""Strategy, step, loop and checkpoints. The only package that knows `tf.distribute`."""

@@ -1,0 +1,195 @@
+"""The training loop: steps, validation, the best weights, early stopping, and when to save."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from runner.config.schema import TrainConfig
+from runner.engine.callbacks import Callbacks
+from runner.engine.profiling import Profiler
+from runner.engine.team import Team
+from runner.engine.trainer import Trainer
+from runner.findings import Finding
+from runner.pipeline.dataset import Feed
+from runner.progress import Progress
+from runner.runs.checkpoints import Checkpoint, Standing
+from runner.stopping import Interrupted, TrainingFailed
+
+_MOST_LOGGED_STEPS = 10_000
+_SAVING_SHARE = 0.02  # of the time, at most, goes to the checkpoints after each epoch
+_WAIT_WORTH_A_WARNING = 0.2
+
+
+class Recorder(Protocol):
+    """Where the loop's results go. Only the chief's writes anything."""
+
+    def log(self, step: int, metrics: dict[str, float]) -> None: ...
+
+    def save(self, checkpoint: Checkpoint) -> None: ...
+
+
+class Loop:
+    def __init__(
+        self,
+        trainer: Trainer,
+        team: Team,
+        config: TrainConfig,
+        callbacks: Callbacks,
+        recorder: Recorder,
+        profiler: Profiler,
+        progress: Progress,
+        stop_requested: Callable[[], bool],
+    ) -> None:
+        self.trainer, self.team, self.config, self.plan = trainer, team, config, trainer.plan
+        self.callbacks, self.recorder, self.progress = callbacks, recorder, progress
+        self.profiler, self.stop_requested = profiler, stop_requested
+        self.standing, self.best = Standing(epochs=self.plan.epochs), dict[str, np.ndarray]()
+        self._saved_step, self._saved_at, self._saving_seconds = 0, time.monotonic(), 0.0
+        self._timed = np.zeros(3)  # samples, seconds, seconds waited; this epoch, in this process
+        self._has_warned = False
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.trainer.write(checkpoint.state)
+        self.standing, self.best = checkpoint.standing, checkpoint.best
+        self._saved_step = self.standing.step
+        if self.plan.epochs > self.standing.epochs:
+            self.standing.stopped, self.standing.stale_epochs = False, 0
+        self.standing.epochs = self.plan.epochs
+
+    def run(self, train: Feed, val: Feed | None) -> Checkpoint:
+        plan, standing = self.plan, self.standing
+        self.callbacks.attach(
+            self.trainer.computation.network, {"epochs": plan.epochs, "steps": plan.steps_per_epoch}
+        )
+        self.callbacks.call("on_train_begin", {})
+        first, batches = standing.step, None
+        while standing.step < plan.total_steps and not standing.stopped:
+            if self.team.any(self.stop_requested()):
+                self._save()
+                raise Interrupted(f"stopped after step {standing.step:,} of {plan.total_steps:,}")
+            if batches is None:
+                batches = self.trainer.distribute(
+                    lambda s: train.training(first, plan.total_steps, s), plan.batch_size
+                )
+            self._take_steps(batches, is_first=standing.step == first)
+            ends_epoch = standing.step % plan.steps_per_epoch == 0
+            if ends_epoch:
+                self._end_epoch(val)
+            if self._checkpoint_is_due(ends_epoch):
+                self._save()
+        self._save()
+        self.callbacks.call("on_train_end", {})
+        return Checkpoint(standing, self.trainer.read(), self.best)
+
+    def _take_steps(self, batches: object, is_first: bool) -> None:
+        plan, standing = self.plan, self.standing
+        epoch, position = divmod(standing.step, plan.steps_per_epoch)
+        if position == 0:
+            self.callbacks.call("on_epoch_begin", epoch, {})
+        every = self.config.checkpoint_every or plan.total_steps
+        count = min(
+            plan.device.steps_per_call, plan.steps_per_epoch - position, every - standing.step % every
+        )
+        self.profiler.before(standing.step + 1, standing.step + count)
+        started = time.monotonic()
+        log, waited = self.trainer.train(batches, count, frozen=epoch < plan.model.freeze_epochs)
+        if not is_first or plan.steps_per_epoch <= count:  # the first call also traces and compiles
+            self._timed += count * plan.batch_size, time.monotonic() - started, 0 if is_first else waited
+        log_every = math.ceil(plan.total_steps / _MOST_LOGGED_STEPS)
+        for loss, weight, rate in zip(
+            *(log[name].tolist() for name in ("loss", "weight", "lr")), strict=True
+        ):
+            if not math.isfinite(loss):
+                raise _diverged(f"the loss became {loss} at step {standing.step + 1:,}")
+            standing.step += 1
+            standing.loss_sum, standing.loss_weight = (
+                standing.loss_sum + loss * weight,
+                standing.loss_weight + weight,
+            )
+            if standing.step % log_every == 0:
+                self.recorder.log(standing.step, {"train/loss": loss, "train/lr": rate})
+            self.callbacks.call(
+                "on_train_batch_end", (standing.step - 1) % plan.steps_per_epoch, {"loss": loss}
+            )
+        speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
+        detail = f"epoch {epoch + 1}/{plan.epochs}  loss {standing.loss_sum / (standing.loss_weight or 1):.4f}{speed}"
+        self.progress.update("train", standing.step, plan.total_steps, detail)
+
+    def _end_epoch(self, val: Feed | None) -> None:
+        standing, goal = self.standing, self.plan.objective
+        epoch = standing.step // self.plan.steps_per_epoch
+        standing.train_loss = standing.loss_sum / (standing.loss_weight or 1)
+        standing.loss_sum = standing.loss_weight = 0.0
+        metrics = self.trainer.evaluate(val).metrics("val") if val else {}
+        score = metrics.get(goal.monitor, math.nan) * (-1 if goal.direction == "min" else 1)
+        # On a tie the later weights win: they have trained longer.
+        is_best = standing.best_score is None or score >= standing.best_score
+        improved = standing.best_score is None or score > standing.best_score
+        standing.stale_epochs = 0 if improved else standing.stale_epochs + 1
+        if is_best or self.callbacks.objects:
+            scored = self.trainer.computation.scored(self.trainer.read())
+        if is_best:
+            self.best, standing.best_step = scored, standing.step
+            standing.best_score = score if math.isfinite(score) else None
+        self.recorder.log(
+            standing.step, {"epoch": epoch, "train/epoch_loss": standing.train_loss} | metrics | self._speed()
+        )
+        shown = "".join(
+            f"  {key} {metrics[key]:.4f}"
+            for key in dict.fromkeys(("val/loss", goal.monitor))
+            if key in metrics
+        )
+        speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
+        self.progress.say(
+            f"epoch {epoch}/{self.plan.epochs}  train/loss {standing.train_loss:.4f}{shown}{speed}"
+        )
+        self._timed[:] = 0
+        if self.callbacks.objects:
+            self.trainer.computation.variables.write(scored)
+            keras_names = {key.replace("/", "_", 1): value for key, value in metrics.items()}
+            logs = {"train/loss": standing.train_loss, "loss": standing.train_loss} | metrics | keras_names
+            self.callbacks.call("on_epoch_end", epoch - 1, logs)
+        is_stale = goal.patience is not None and standing.stale_epochs >= goal.patience
+        if self.team.any(is_stale or self.callbacks.want_to_stop):
+            standing.stopped = True
+            self.progress.say(
+                f"stopping early: {goal.monitor} no longer improves" if is_stale else "stopped by a callback"
+            )
+
+    def _speed(self) -> dict[str, float]:
+        samples, seconds, waited = self._timed.tolist()
+        if not seconds:
+            return {}
+        if waited > max(1.0, _WAIT_WORTH_A_WARNING * seconds) and not self._has_warned:
+            self._has_warned = True
+            fix = "raise cache.memory, put cache.dir on a local SSD, give the job more cores, or use fewer transforms"
+            message = f"the device waits for input {waited / seconds:.0%} of the time"
+            self.progress.report(Finding("input-bound", "warning", message, fix))
+        return {"train/images_per_second": samples / seconds, "train/input_wait": waited / seconds}
+
+    def _checkpoint_is_due(self, ends_epoch: bool) -> bool:
+        every, elapsed = self.config.checkpoint_every, time.monotonic() - self._saved_at
+        return (
+            (every is not None and self.standing.step % every == 0)
+            or elapsed >= self.config.checkpoint_seconds
+            or (ends_epoch and self._saving_seconds <= _SAVING_SHARE * elapsed)
+        )
+
+    def _save(self) -> None:
+        if self._saved_step == self.standing.step or not self.team.is_chief:
+            return
+        started, state = time.monotonic(), self.trainer.read()
+        if not all(np.isfinite(values).all() for values in state.values()):
+            raise _diverged(f"the weights became NaN at step {self.standing.step:,}")
+        self.recorder.save(Checkpoint(self.standing, state, self.best))
+        self._saved_step, self._saved_at = self.standing.step, time.monotonic()
+        self._saving_seconds = self._saved_at - started
+
+
+def _diverged(what: str) -> TrainingFailed:
+    return TrainingFailed(
+        f"{what}; lower optimizer.lr or set optimizer.clip_norm=1, and check a loss of your own"
+    )

@@ -1,0 +1,46 @@
+"""Adds up a split's loss and metrics, batch by batch."""
+
+import numpy as np
+
+from runner.plan.types import Plan
+from runner.tasks.objective import Objective
+from runner.tasks.scores import ClassScores, Scores, ValueScores
+
+
+def objective_for(plan: Plan) -> Objective:
+    goal = plan.objective
+    return Objective(goal.losses, goal.metrics, goal.class_weights, plan.target.std if plan.target else None)
+
+
+class Tally:
+    """All metrics of one split."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._target = plan.target
+        self.scores: Scores = (
+            ValueScores(plan.target.peak) if plan.target else ClassScores(plan.classes or (), plan.dense)
+        )
+        self._sums: dict[str, float] = {}
+        self._weight = 0.0
+
+    def add(
+        self,
+        samples: np.ndarray,
+        targets: np.ndarray,
+        predicted: np.ndarray,
+        weight: np.ndarray,
+        sums: dict[str, float],
+    ) -> None:
+        """A batch. `predicted` holds class ids or values, and `sums` is what `Objective.sums` gave."""
+        if self._target:
+            predicted = self._target.decode(predicted)  # scored as it would be written
+        for row, sample in enumerate(samples.tolist()):
+            part = slice(row, row + 1)
+            self.scores.add(sample, targets[part], predicted[part], weight[part] > 0)
+        self._weight += float(weight.sum(dtype=np.float64))
+        for name, value in sums.items():
+            self._sums[name] = self._sums.get(name, 0.0) + value
+
+    def metrics(self, prefix: str) -> dict[str, float]:
+        means = {name: total / self._weight for name, total in self._sums.items() if self._weight}
+        return {f"{prefix}/{name}": value for name, value in (means | self.scores.metrics()).items()}

@@ -1,0 +1,56 @@
+"""What the processes of a multi-worker job tell each other. With one process, all of it is trivial."""
+
+import contextlib
+import functools
+import io
+import json
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runner.machine import Cluster
+
+
+class Team:
+    def __init__(self, strategy: Any, cluster: Cluster) -> None:
+        self.strategy, self.cluster = strategy, cluster
+        self.is_chief = cluster.rank == 0
+
+    @functools.cached_property
+    def _sum(self) -> Any:
+        def on_replica(values: Any) -> Any:
+            return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+        def over_workers(values: Any) -> Any:
+            summed = self.strategy.experimental_local_results(self.strategy.run(on_replica, (values,)))
+            return summed[0] / len(summed)  # each worker gave its values once per replica
+
+        return tf.function(over_workers, autograph=False)
+
+    def any(self, flag: bool) -> bool:
+        if self.cluster.workers == 1:
+            return flag
+        return bool(self._sum(np.array([flag], np.float32))[0] > 0)
+
+    def share(
+        self, message: Any = None, arrays: dict[str, np.ndarray] | None = None
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        """The chief's message and arrays, on every worker. So workers need no shared disk."""
+        if self.cluster.workers == 1:
+            return message, arrays or {}
+        packed = io.BytesIO()
+        if self.is_chief:
+            np.savez(packed, json.dumps(message), **arrays or {})  # type: ignore[arg-type]
+        size = int(self._sum(np.array([packed.tell()], np.float64))[0])
+        # Two bytes to a float32: GPUs reduce floats only, and these sums are exact.
+        content = np.frombuffer(packed.getvalue().ljust(size + size % 2, b"\0"), np.uint16)
+        received = np.rint(self._sum(content.astype(np.float32))).astype(np.uint16).tobytes()[:size]
+        found = dict(np.load(io.BytesIO(received)))
+        return json.loads(found.pop("arr_0").item()), found
+
+    def watching(self, timeout: float) -> Any:
+        return contextlib.nullcontext()
+
+    def disband(self) -> None:
+        pass

@@ -1,0 +1,151 @@
+"""Runs the pure step on a strategy: holds its state in variables and sums over replicas."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runner.engine.step import Computation, State, specs_of
+from runner.engine.tally import Tally
+from runner.pipeline import records
+from runner.pipeline.dataset import Feed, Share
+
+Tensor = Any
+
+
+class Trainer:
+    def __init__(self, computation: Computation, strategy: Any) -> None:
+        self.computation, self.strategy, self.plan = computation, strategy, computation.plan
+        initial = computation.initial_state()
+        self._specs = specs_of(initial)
+        with strategy.scope():
+            # Every replica computes the same update from the same sums, so the copies need no syncing.
+            self._state = {
+                name: tf.Variable(
+                    values,
+                    trainable=False,
+                    synchronization=tf.VariableSynchronization.ON_READ,
+                    aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+                )
+                for name, values in initial.items()
+            }
+        self._steps = functools.cache(self._trace_steps)
+        self._evaluations: dict[int, Any] = {}
+
+    def read(self) -> dict[str, np.ndarray]:
+        local = self.strategy.experimental_local_results
+        return {name: np.asarray(local(variable)[0].numpy()) for name, variable in self._state.items()}
+
+    def write(self, values: dict[str, np.ndarray]) -> None:
+        for name, variable in self._state.items():
+            if name in values:
+                for copy in self.strategy.experimental_local_results(variable):
+                    copy.assign(values[name])
+
+    def distribute(self, batches: Callable[[Share], Any], size: int) -> Any:
+        """An endless iterator over per-replica slices of batches of `size`."""
+
+        def on_worker(context: Any) -> Any:
+            dataset = batches(Share(context.input_pipeline_id, context.num_input_pipelines))
+            if self.plan.replicas > context.num_input_pipelines:
+                dataset = dataset.rebatch(size // self.plan.replicas, drop_remainder=True)
+            return dataset.repeat()  # otherwise the strategy checks every step for a partial batch
+
+        return iter(self.strategy.distribute_datasets_from_function(on_worker))
+
+    def _traced(self, function: Any, *specs: Any) -> Any:
+        """Traced once for all replicas. On a TPU, `strategy.run` compiles it along with the rest."""
+        jit = self.plan.device.jit and self.plan.device.kind != "tpu"
+        return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*specs)
+
+    def train(self, batches: Any, count: int, frozen: bool) -> tuple[dict[str, np.ndarray], float]:
+        """Makes `count` updates. Returns each one's log, and the seconds spent waiting for input."""
+        log, waited = self._steps(frozen)(batches, np.array(count, np.int32))
+        return dict(zip(("loss", "weight", "lr"), log.numpy().T, strict=True)), float(waited)
+
+    def _trace_steps(self, frozen: bool) -> Any:
+        computation, strategy = self.computation, self.strategy
+        batch = computation.batch_spec(self.plan.batch_size // self.plan.replicas)
+        replica = tf.TensorSpec((), tf.int32)
+        gradients = self._traced(
+            lambda s, b, r: computation.gradients(s, b, r, frozen), self._specs, batch, replica
+        )
+        sum_specs = tf.nest.map_structure(
+            lambda each: tf.TensorSpec(each.shape), gradients.structured_outputs
+        )
+        update = self._traced(lambda s, sums: computation.update(s, sums, frozen), self._specs, sum_specs)
+
+        def on_replica(batch: Any) -> Tensor:
+            context = tf.distribute.get_replica_context()
+            state = {name: variable.read_value() for name, variable in self._state.items()}
+            sums = gradients(state, batch, tf.cast(context.replica_id_in_sync_group, tf.int32))
+            state, log = update(state, _all_reduce(sums, context))
+            for name, variable in self._state.items():
+                variable.assign(state[name])
+            return tf.stack([log["loss"], log["weight"], log["lr"]])
+
+        def one_step(batches: Any) -> tuple[Tensor, Tensor]:
+            started = tf.timestamp()
+            with tf.control_dependencies([started]):
+                batch = next(batches)
+            with tf.control_dependencies(tf.nest.flatten(strategy.experimental_local_results(batch))):
+                waited = tf.timestamp() - started
+            return strategy.experimental_local_results(strategy.run(on_replica, (batch,)))[0][None], waited
+
+        def several_steps(batches: Any, count: Tensor) -> tuple[Tensor, Tensor]:
+            def add_step(logs: Tensor, waited: Tensor) -> tuple[Tensor, Tensor]:
+                log, more = one_step(batches)
+                return tf.concat([logs, log], 0), waited + more
+
+            start = (tf.zeros((0, 3)), tf.zeros((), tf.float64))
+            shapes = (tf.TensorShape((None, 3)), tf.TensorShape(()))
+            return tuple(tf.while_loop(lambda logs, _: tf.shape(logs)[0] < count, add_step, start, shapes))
+
+        is_single = self.plan.device.steps_per_call == 1
+        return tf.function(
+            (lambda batches, _: one_step(batches)) if is_single else several_steps, autograph=False
+        )
+
+    @functools.cached_property
+    def _evaluate(self) -> Any:
+        computation, strategy = self.computation, self.strategy
+        batch = computation.batch_spec(self.plan.pass_size // self.plan.replicas)
+        evaluate = self._traced(computation.evaluate, computation.scored(self._specs), batch)
+
+        def on_replica(batch: Any) -> Any:
+            scored = {
+                name: variable.read_value() for name, variable in computation.scored(self._state).items()
+            }
+            predicted, sums = evaluate(scored, batch)
+            return batch[1], predicted, batch[2], {name: value[None] for name, value in sums.items()}
+
+        def one_batch(batches: Any) -> Any:
+            return strategy.gather(strategy.run(on_replica, (next(batches),)), axis=0)
+
+        return tf.function(one_batch, autograph=False)
+
+    def evaluate(self, feed: Feed) -> Tally:
+        """Scores every record once; the copies that pad the last batch have weight 0."""
+        size, tally = self.plan.pass_size, Tally(self.plan)
+        if id(feed) not in self._evaluations:
+            self._evaluations[id(feed)] = self.distribute(feed.evaluation, size)
+        samples = feed.records.index[:, records.SAMPLE]
+        for step in range(feed.evaluation_steps):
+            found = self._evaluate(self._evaluations[id(feed)])
+            y, predicted, weight, sums = tf.nest.map_structure(lambda each: each.numpy(), found)
+            totals = {name: float(values.sum(dtype=np.float64)) for name, values in sums.items()}
+            tally.add(samples[step * size : (step + 1) * size], y, predicted, weight, totals)
+        return tally
+
+
+def _all_reduce(sums: State, context: Any) -> State:
+    if context.num_replicas_in_sync == 1:
+        return sums
+    joined = context.all_reduce("SUM", tf.concat([tf.reshape(each, [-1]) for each in sums.values()], 0))
+    parts = tf.split(joined, [math.prod(each.shape) for each in sums.values()])
+    return {
+        name: tf.reshape(part, each.shape) for (name, each), part in zip(sums.items(), parts, strict=True)
+    }

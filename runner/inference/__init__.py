@@ -1,0 +1,1 @@
+"""Exports a trained model, predicts with it, and scores it."""

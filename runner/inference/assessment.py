@@ -1,0 +1,74 @@
+"""Scores of one or more splits, with pictures and a report: the end of `train`, and all of `evaluate`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner import storage
+from runner.data.images.raster import ReadOptions
+from runner.data.survey import Surveyed
+from runner.findings import Finding
+from runner.inference import scoring
+from runner.inference.predictor import Predictor
+from runner.progress import Progress
+from runner.reporting import pictures
+from runner.reporting.report import write_report
+from runner.runs.folder import FORMAT, PICTURES, REPORT, SCORES
+from runner.tasks.objective import Objective
+
+RESOLUTION = "source"  # predictions are brought to each target's own size before they are scored
+_WORST_LISTED = 20
+
+
+@dataclass
+class Assessment:
+    predictor: Predictor
+    options: ReadOptions
+    metrics: dict[str, float] = field(default_factory=dict)
+    evaluated: dict[str, int] = field(default_factory=dict)
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _ranked: list[Surveyed] = field(default_factory=list)  # of the last split added, worst first
+
+    def add(
+        self, split: str, samples: Sequence[Surveyed], objective: Objective | None, progress: Progress
+    ) -> None:
+        tally = scoring.score(self.predictor, objective, samples, self.options, progress)
+        errors = sorted(tally.scores.by_sample().items(), key=lambda item: -item[1])
+        worst = [
+            {"sample": samples[number].sample.id, "error": error} for number, error in errors[:_WORST_LISTED]
+        ]
+        self.metrics |= tally.metrics(split)
+        self.evaluated[split] = len(samples)
+        self.details[split] = tally.scores.details() | {"worst": worst}
+        self._ranked = [samples[number] for number, _ in errors]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "resolution": RESOLUTION,
+            "evaluated": self.evaluated,
+            "metrics": self.metrics,
+            "details": self.details,
+        }
+
+    def write(
+        self, folder: Path, title: str, findings: Sequence[Finding], history: dict[str, dict[int, float]]
+    ) -> None:
+        plan, ranked = self.predictor.plan, self._ranked
+        storage.write_json(folder / SCORES, self.as_json())
+        figures = {"curves": pictures.curves(history, plan)} if history else {}
+        split = next(reversed(self.details), None)
+        if split and plan.classes and len(plan.classes) <= pictures.MOST_CLASSES:
+            figures["confusion"] = pictures.confusion(self.details[split]["confusion"], plan.classes, split)
+        count = 3 if plan.dense else 12
+        typical = ranked[count:][:: max(1, len(ranked) // count)][:count]
+        for name, chosen in (("worst", ranked[:count]), ("predictions", typical or ranked[:count])):
+            if chosen:
+                figures[name] = pictures.predictions(
+                    scoring.examples(self.predictor, chosen, self.options), plan
+                )
+        for name, figure in figures.items():
+            pictures.save(figure, folder / PICTURES / f"{name}.png")
+        images = {name: folder / PICTURES / f"{name}.png" for name in figures}
+        write_report(folder / REPORT, title, plan, findings, self.as_json(), images)

@@ -1,0 +1,34 @@
+"""Writes the best weights as a `.keras` file and as a SavedModel, in float32 and channels last."""
+
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from runner import storage
+from runner.findings import Finding, cause
+from runner.inference.serving import serving_module
+from runner.plan.types import Plan
+from runner.progress import Progress
+from runner.runs.folder import KERAS_MODEL, SAVED_MODEL, WEIGHTS, RunFolder
+
+
+def export(network: keras.Model, plan: Plan, folder: RunFolder, progress: Progress) -> Any:
+    """Returns the module that was saved."""
+    with storage.replacing(folder.path / WEIGHTS) as scratch:
+        np.savez(scratch, *network.get_weights())
+    try:
+        with storage.replacing(folder.path / KERAS_MODEL) as scratch, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            network.save(scratch)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        message = f"there is no {KERAS_MODEL}, as Keras cannot serialise the model: {cause(error)}"
+        progress.report(Finding("export", "warning", message, "give each custom layer a get_config"))
+    module = serving_module(network, plan)
+    with storage.replacing(folder.path / SAVED_MODEL) as scratch:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(scratch), signatures=module.serve, options=options)
+    folder.publish(WEIGHTS, KERAS_MODEL, SAVED_MODEL)
+    return module

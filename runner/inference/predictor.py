@@ -1,0 +1,70 @@
+"""Runs an exported model on images of any size, at their own resolution."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runner.data.images.raster import Window
+from runner.environment import quiet_native_logs
+from runner.findings import refusal
+from runner.inference import windows
+from runner.plan.types import Plan
+from runner.runs.folder import SAVED_MODEL, RunFolder
+
+
+class Predictor:
+    """Takes the selected bands, with NaN where they are missing. Gives logits, or the target's values."""
+
+    def __init__(self, plan: Plan, module: Any, flips: bool = False) -> None:
+        self.plan, self._module = plan, module
+        # Only along axes that the model has seen flipped, or else the one that rarely matters.
+        self._flips = {"both": [(), (1,), (2,), (1, 2)], "vertical": [(), (1,)]}.get(
+            plan.augment.flip, [(), (2,)]
+        )
+        self._flips = self._flips if flips else [()]
+
+    @classmethod
+    def load(cls, folder: RunFolder, flips: bool = False) -> "Predictor":
+        if folder.status != "finished" or not (folder.path / SAVED_MODEL).is_dir():
+            message = f"{folder} has no model yet: its status is {folder.status}"
+            raise refusal("run-unfinished", message, "run the same `runner train` command again to finish it")
+        with quiet_native_logs():
+            return cls(folder.plan(), tf.saved_model.load(str(folder.path / SAVED_MODEL)), flips)
+
+    def _averaged(self, function: Any, images: np.ndarray) -> np.ndarray:
+        total = 0
+        for axes in self._flips:
+            outputs = function(tf.constant(np.flip(images, axes), tf.float32)).numpy()
+            total += np.flip(outputs, axes) if self.plan.dense else outputs
+        return np.asarray(total / len(self._flips))
+
+    def takes_whole(self, size: tuple[int, int]) -> bool:
+        geometry = self.plan.geometry
+        return not (self.plan.dense and geometry.keeps_scale) or (
+            size[0] <= geometry.size[0] and size[1] <= geometry.size[1]
+        )
+
+    def batch(self, images: np.ndarray) -> np.ndarray:
+        """For images of one size that `takes_whole`."""
+        is_fitted = images.shape[1:3] == self.plan.geometry.size
+        return self._averaged(
+            self._module.window if is_fitted else self._module.whole, images.astype(np.float32)
+        )
+
+    def strips(
+        self, read: Callable[[Window], np.ndarray], size: tuple[int, int]
+    ) -> Iterator[tuple[Window, np.ndarray]]:
+        """The outputs for one image, top to bottom."""
+        if self.takes_whole(size):
+            yield Window(0, 0, *size), self.batch(read(Window(0, 0, *size))[None])[0]
+        else:
+            yield from windows.blend(
+                read, size, self.plan.geometry.size, functools.partial(self._averaged, self._module.window)
+            )
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(tf.nn.softmax(logits))

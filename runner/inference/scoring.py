@@ -1,0 +1,102 @@
+"""Scores a model on samples at their own resolution, from the very outputs that `predict` writes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runner.data.images.raster import ReadOptions, Window
+from runner.data.opening import Opener
+from runner.data.survey import Surveyed
+from runner.engine.tally import Tally
+from runner.inference.predictor import Predictor
+from runner.parallel import chunks, in_threads
+from runner.pipeline.examples import is_counted, read_example
+from runner.progress import Progress
+from runner.reporting.pictures import Example
+from runner.tasks.objective import Objective
+
+_PIXELS_PER_BATCH, _LARGEST_BATCH = 4 * 256**2, 256
+_LARGEST_PICTURED = 1024
+Part = tuple[list[int], np.ndarray, np.ndarray]  # sample numbers, targets, outputs
+
+
+def score(
+    predictor: Predictor,
+    objective: Objective | None,
+    samples: Sequence[Surveyed],
+    options: ReadOptions,
+    progress: Progress,
+) -> Tally:
+    plan, tally = predictor.plan, Tally(predictor.plan)
+    for numbers, y, outputs in _parts(predictor, samples, options):
+        counted = is_counted(y, plan)
+        y = (
+            np.where(counted[..., None], y, np.array(plan.target.mean, np.float32))
+            if plan.target
+            else np.maximum(y, 0).astype(np.int32)
+        )
+        weight = counted.astype(np.float32)
+        sums = objective.sums(*map(tf.constant, (y, outputs, weight))) if objective else {}
+        predicted = outputs if plan.target else outputs.argmax(axis=-1)
+        tally.add(
+            np.array(numbers), y, predicted, weight, {name: float(value) for name, value in sums.items()}
+        )
+        progress.update("score", numbers[-1] + 1, len(samples))
+    return tally
+
+
+def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptions) -> Iterator[Part]:
+    """Neighbours of one size go through the model together; large images go in strips."""
+
+    def batches() -> Iterator[list[int]]:
+        for size, numbers in itertools.groupby(range(len(samples)), lambda number: samples[number].size):
+            pixels = max(math.prod(size), math.prod(predictor.plan.geometry.size))
+            fitting = min(max(1, _PIXELS_PER_BATCH // pixels), _LARGEST_BATCH)
+            yield from chunks(numbers, fitting if predictor.takes_whole(size) else 1)
+
+    def read(numbers: list[int]) -> tuple[list[int], Any]:
+        if not predictor.takes_whole(samples[numbers[0]].size):
+            return numbers, None
+        with Opener(options) as opener:
+            chosen = (samples[number].sample for number in numbers)
+            return numbers, [
+                read_example(sample, opener.open(sample), None, predictor.plan) for sample in chosen
+            ]
+
+    with Opener(options) as opener:
+        for numbers, examples in in_threads(read, batches()):
+            if examples:
+                x, y = map(np.stack, zip(*examples, strict=True))
+                yield numbers, y, predictor.batch(x)
+                continue
+            for _, y, outputs in _strips(predictor, samples[numbers[0]], opener, samples[numbers[0]].size):
+                yield numbers, y[None], outputs[None]
+
+
+def _strips(predictor: Predictor, each: Surveyed, opener: Opener, size: tuple[int, int]) -> Iterator[Any]:
+    def read(window: Window) -> tuple[np.ndarray, np.ndarray]:
+        return read_example(each.sample, opener.open(each.sample), window, predictor.plan)
+
+    for window, outputs in predictor.strips(lambda part: read(part)[0], size):
+        yield *read(window), outputs
+
+
+def examples(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptions) -> list[Example]:
+    """Input, target and prediction, for pictures. Of a large scene, the top left corner."""
+    plan, found = predictor.plan, []
+    with Opener(options) as opener:
+        for each in samples:
+            is_tiled = not predictor.takes_whole(each.size)
+            size = (
+                (min(each.size[0], _LARGEST_PICTURED), min(each.size[1], _LARGEST_PICTURED))
+                if is_tiled
+                else each.size
+            )
+            strips = list(zip(*_strips(predictor, each, opener, size), strict=True))
+            x, y, outputs = (np.concatenate(parts) if plan.dense else parts[0] for parts in strips)
+            found.append(Example(each.sample.id, x, y, outputs if plan.target else outputs.argmax(axis=-1)))
+    return found

@@ -1,0 +1,94 @@
+"""The exported model: raw pixels of any size in, probabilities or values out. It needs only TensorFlow."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from runner.inference import windows
+from runner.pipeline import fitting
+from runner.pipeline.preprocess import preprocess
+from runner.plan.types import Plan
+
+Tensor = Any
+
+
+def serving_module(network: keras.Model, plan: Plan) -> Any:
+    """Has `serve(raw)`, and for the runner's own use `window(x)` and `whole(x)`, which give logits."""
+    selected, outputs = len(plan.bands.selected), plan.outputs
+
+    def function(body: Any, *shape: int | None) -> Any:
+        signature = [tf.TensorSpec((None, *shape), name="images")]
+        return tf.function(body, input_signature=signature, autograph=False)
+
+    def one_window(images: Tensor) -> Tensor:
+        return network(preprocess(images, plan), training=False)
+
+    def whole(images: Tensor) -> Tensor:
+        result = (_tiled if plan.dense and plan.geometry.keeps_scale else _resized)(images, window, plan)
+        return tf.ensure_shape(result, (None, None, None, outputs) if plan.dense else (None, outputs))
+
+    def serve(images: Tensor) -> Tensor:
+        result = whole_image(_selected_bands(images, plan))
+        return tf.nn.softmax(result) if plan.labels else result
+
+    window = function(one_window, *plan.geometry.size, selected)
+    whole_image = function(whole, None, None, selected)
+    root = tf.Module()
+    root.weights = [variable.value for variable in network.variables]
+    root.window, root.whole = window, whole_image
+    root.serve = root.__call__ = function(serve, None, None, plan.bands.channels)
+    return root
+
+
+def _selected_bands(images: Tensor, plan: Plan) -> Tensor:
+    bands = plan.bands
+    tags = [
+        layer.nodata if bands.nodata is None else bands.nodata
+        for layer in bands.layers
+        for _ in range(layer.channels)
+    ]
+    nodata = np.array([np.nan if tags[band] is None else tags[band] for band in bands.selected]).clip(
+        -3.4e38, 3.4e38
+    )
+    images = tf.gather(images, bands.selected, axis=-1)
+    is_present = (tf.abs(images) <= 3.3e38) & tf.not_equal(images, nodata.astype(np.float32))
+    return tf.where(is_present, images, fitting.NAN)
+
+
+def _resized(images: Tensor, window: Any, plan: Plan) -> Tensor:
+    geometry, size = plan.geometry, tf.shape(images)[1:3]
+    if geometry.fit == "pad":  # a classifier cannot tile what is larger than it has seen
+        geometry = geometry.model_copy(update={"fit": "letterbox"})
+    scaled = fitting.scaled_size(size, geometry)
+    whole_numbers = plan.bands.dtype.kind != "f"
+    fitted = tf.cond(
+        tf.reduce_all(size == scaled), lambda: images, lambda: fitting.resize(images, scaled, whole_numbers)
+    )
+    outputs = window(tf.ensure_shape(fitting.pad(fitted, geometry.size), window.input_signature[0].shape))
+    return tf.image.resize(outputs[:, : scaled[0], : scaled[1]], size) if plan.dense else outputs
+
+
+def _tiled(images: Tensor, window: Any, plan: Plan) -> Tensor:
+    """`windows.blend` as a graph, for images that fit in memory."""
+    side, size = plan.geometry.size, tf.shape(images)[1:3]
+    padded = fitting.pad(images, side)
+    last = tf.shape(padded)[1:3] - side
+    strides = tf.constant([windows.stride(each) for each in side])
+    counts = -(-last // strides) + 1
+    weight = windows.taper(side)[None]
+
+    def output_at(corner: Tensor) -> Tensor:
+        piece = tf.slice(padded, [0, corner[0], corner[1], 0], [-1, *side, -1])
+        return window(tf.ensure_shape(piece, window.input_signature[0].shape))
+
+    def add_window(index: Tensor, total: Tensor, cover: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        corner = tf.minimum(tf.stack([index // counts[1], index % counts[1]]) * strides, last)
+        around = [[0, 0], [corner[0], last[0] - corner[0]], [corner[1], last[1] - corner[1]], [0, 0]]
+        return index + 1, total + tf.pad(output_at(corner) * weight, around), cover + tf.pad(weight, around)
+
+    start = (0, tf.zeros((1, 1, 1, 1)), tf.zeros((1, 1, 1, 1)))
+    shapes = (tf.TensorShape(()), tf.TensorShape([None] * 4), tf.TensorShape([None] * 4))
+    _, total, cover = tf.while_loop(lambda i, *_: i < tf.reduce_prod(counts), add_window, start, shapes, 1)
+    return (total / cover)[:, : size[0], : size[1]]

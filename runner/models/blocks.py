@@ -1,0 +1,51 @@
+"""Pieces that the built-in models share. They follow Keras's current image data format."""
+
+import math
+from typing import Any
+
+import keras
+from keras import layers
+
+from runner.plan.types import Model
+
+Tensor = Any
+_WIDEST = 512
+
+
+def channel_axis() -> int:
+    return 1 if keras.config.image_data_format() == "channels_first" else -1
+
+
+def width(model: Model, level: int) -> int:
+    return min(model.filters << level, max(_WIDEST, model.filters))
+
+
+def convolve(x: Tensor, filters: int, model: Model, times: int = 1) -> Tensor:
+    for _ in range(times):
+        # Without a norm layer, only He's scale keeps the signal alive through many layers.
+        initializer = "he_normal" if model.norm == "none" else "glorot_uniform"
+        x = layers.Conv2D(
+            filters, 3, padding="same", use_bias=model.norm != "batch", kernel_initializer=initializer
+        )(x)
+        if model.norm == "batch":
+            x = layers.BatchNormalization(axis=channel_axis(), momentum=0.9)(x)
+        elif model.norm == "group":
+            x = layers.GroupNormalization(math.gcd(filters, 4), axis=channel_axis())(x)
+        x = layers.ReLU()(x)
+    return x
+
+
+def upsample(x: Tensor, filters: int, model: Model) -> Tensor:
+    if model.upsampling == "transposed":
+        return layers.Conv2DTranspose(filters, 2, strides=2)(x)
+    # Narrowing first does the same as narrowing after, on a quarter of the pixels.
+    x = x if x.shape[channel_axis()] == filters else layers.Conv2D(filters, 1)(x)
+    return layers.UpSampling2D(interpolation=model.upsampling)(x)
+
+
+def dropout(x: Tensor, model: Model) -> Tensor:
+    return layers.Dropout(model.dropout)(x) if model.dropout else x
+
+
+def pixel_head(x: Tensor, outputs: int) -> Tensor:
+    return layers.Conv2D(outputs, 1, dtype="float32", name="head")(x)

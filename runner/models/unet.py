@@ -1,0 +1,17 @@
+"""U-Net (Ronneberger et al., 2015)."""
+
+from keras import layers
+
+from runner.models import blocks
+from runner.models.encoders import encode
+from runner.plan.types import Model
+
+
+def build(inputs: blocks.Tensor, outputs: int, model: Model) -> blocks.Tensor:
+    *skips, x = encode(inputs, model)
+    x = blocks.dropout(x, model)
+    for level, skip in reversed(list(enumerate(skips))):
+        filters = blocks.width(model, level)
+        x = layers.Concatenate(axis=blocks.channel_axis())([blocks.upsample(x, filters, model), skip])
+        x = blocks.convolve(x, filters, model, times=2)
+    return blocks.pixel_head(x, outputs)

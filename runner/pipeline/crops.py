@@ -1,0 +1,109 @@
+"""Where the records of a tiled image lie."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.data.images.raster import Window
+from runner.data.opening import Opener
+from runner.data.survey import Surveyed
+from runner.pipeline.examples import is_counted, read_example
+from runner.plan.types import Geometry, Plan
+
+Point = tuple[int, int]
+
+
+class Crop(NamedTuple):
+    """A record's place in its sample."""
+
+    window: Window
+    # Training: the input's corner is drawn from `low` to `high`, then moved back inside the window.
+    # Evaluation: rows and columns before `low` belong to the neighbouring tile, and do not count.
+    low: Point = (0, 0)
+    high: Point = (0, 0)
+
+
+class Anchor(NamedTuple):
+    """A pixel of a rare class."""
+
+    point: Point
+    class_id: int
+    pixels: int  # of that class in its grid cell
+
+
+def grid(size: Point, tile: Point) -> list[Window]:
+    """Cells that cover the image once. Those at the bottom and right may be smaller."""
+    corners = product(range(0, size[0], tile[0]), range(0, size[1], tile[1]))
+    return [
+        Window(top, left, min(tile[0], size[0] - top), min(tile[1], size[1] - left)) for top, left in corners
+    ]
+
+
+def evaluation_crops(size: Point, tile: Point) -> list[Crop]:
+    """Every pixel counts in exactly one tile. Edge tiles are moved inward rather than padded."""
+    height, width = min(tile[0], size[0]), min(tile[1], size[1])
+    crops = []
+    for cell in grid(size, tile):
+        top, left = min(cell.top, size[0] - height), min(cell.left, size[1] - width)
+        crops.append(Crop(Window(top, left, height, width), low=(cell.top - top, cell.left - left)))
+    return crops
+
+
+def training_crop(corner: Point, size: Point, geometry: Geometry, keep: Point | None = None) -> Crop:
+    """Inputs that wander around `corner` by a quarter of their side, and always hold the pixel `keep`."""
+    image, side, record = np.array(size), np.array(geometry.size), np.minimum(geometry.record, size)
+    centre = np.clip(corner, 0, np.maximum(image - side, 0))
+    start = np.clip(centre - side // 4, 0, image - record)
+    low, high = centre - side // 4, centre + side // 4
+    if keep is not None:
+        low, high = np.maximum(low, np.array(keep) - side + 1), np.minimum(high, keep)
+    window = Window(*start.tolist(), *record.tolist())
+    return Crop(window, tuple((low - start).tolist()), tuple((high - start).tolist()))
+
+
+def search_sample(each: Surveyed, opener: Opener, plan: Plan) -> tuple[list[Crop], list[Anchor]]:
+    """A crop for each cell that has labels, and a pixel of each rare class in it."""
+    rng = np.random.default_rng(int(each.image_digest[:16], 16))
+    counts = plan.labels.counts if plan.labels and plan.geometry.favor_rare else ()
+    rare = [index for index, count in enumerate(counts) if count * len(counts) < sum(counts)]
+    crops, anchors = [], []
+
+    def pick(where: np.ndarray, cell: Window) -> Point:
+        row, column = divmod(int(rng.choice(np.flatnonzero(where))), cell.width)
+        return cell.top + row, cell.left + column
+
+    for cell in grid(each.size, plan.geometry.size):
+        if cell.left == 0:
+            _, band = read_example(
+                each.sample, opener.open(each.sample), cell._replace(width=each.size[1]), plan
+            )
+        y = band[:, cell.slices[1]]
+        if (counted := is_counted(y, plan)).any():
+            keep = pick(counted, cell) if counted.mean() < 0.75 else None
+            crops.append(training_crop(cell[:2], each.size, plan.geometry, keep))
+        found = ((index, y == index) for index in rare)
+        anchors += [
+            Anchor(pick(where, cell), index, int(where.sum())) for index, where in found if where.any()
+        ]
+    return crops, anchors
+
+
+def add_rare_crops(
+    crops: list[list[Crop]], anchors: list[list[Anchor]], samples: Sequence[Surveyed], geometry: Geometry
+) -> None:
+    """Adds crops centred on rare classes, equally many for each, until they are the declared share."""
+    found = [(position, anchor) for position, some in enumerate(anchors) for anchor in some]
+    if not found:
+        return
+    totals: Counter[int] = Counter()
+    for _, anchor in found:
+        totals[anchor.class_id] += anchor.pixels
+    chances = np.array([anchor.pixels / totals[anchor.class_id] for _, anchor in found])
+    wanted = round(sum(map(len, crops)) * geometry.favor_rare / (1 - geometry.favor_rare))
+    for choice in np.random.default_rng(0).choice(len(found), wanted, p=chances / chances.sum()):
+        position, ((row, column), _, _) = found[choice]
+        corner = row - geometry.size[0] // 2, column - geometry.size[1] // 2
+        crops[position].append(training_crop(corner, samples[position].size, geometry))

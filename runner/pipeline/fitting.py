@@ -1,0 +1,41 @@
+"""Resizing and padding. Preparation and the exported model share these, so they cannot disagree."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from runner.plan.types import Geometry
+
+Tensor = Any
+NAN = float("nan")
+
+
+def scaled_size(size: Tensor, geometry: Geometry) -> Tensor:
+    """The height and width that an image is resized to, before any padding."""
+    if geometry.fit != "letterbox":
+        return tf.constant(geometry.size)
+    size = tf.cast(size, tf.float64)
+    factor = tf.reduce_min(tf.minimum(tf.constant(geometry.size, tf.float64) / size, 1))
+    return tf.maximum(tf.cast(tf.round(size * factor), tf.int32), 1)
+
+
+def resize(images: Tensor, size: Tensor, whole_numbers: bool) -> Tensor:
+    """Bilinear and antialiased. Missing values neither spread nor darken their neighbours."""
+
+    def plain(values: Tensor) -> Tensor:
+        return tf.image.resize(values, size, antialias=True)
+
+    def around_gaps() -> Tensor:
+        cover = plain(tf.cast(~absent, tf.float32))
+        return tf.where(cover > 0.5, plain(tf.where(absent, 0.0, images)) / cover, NAN)
+
+    absent = tf.math.is_nan(images)
+    resized = tf.cond(tf.reduce_any(absent), around_gaps, lambda: plain(images))
+    # Records keep the files' integer type, so prediction has to round as well.
+    return tf.round(resized) if whole_numbers else resized
+
+
+def pad(images: Tensor, size: Tensor) -> Tensor:
+    """With NaN, at the bottom and right, to at least `size`."""
+    lacking = tf.maximum(size - tf.shape(images)[1:3], 0)
+    return tf.pad(images, [[0, 0], [0, lacking[0]], [0, lacking[1]], [0, 0]], constant_values=NAN)

@@ -1,0 +1,180 @@
+"""Decodes a split once into the cache, keyed by content, so that it is never stale or partial."""
+
+import contextlib
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from runner import storage
+from runner.data.images.raster import BadFile, ReadOptions
+from runner.data.opening import Opener
+from runner.data.survey import Surveyed, stamp_of
+from runner.findings import refusal
+from runner.parallel import chunks, in_threads
+from runner.pipeline import crops as tiling
+from runner.pipeline.encoding import Encoder, columns_for
+from runner.pipeline.records import INDEX, MANIFEST, Layout, Records, write_record
+from runner.plan.types import Plan
+from runner.progress import Progress
+from runner.text import counted, readable_bytes
+
+_FORMAT = 1
+
+
+def prepare(
+    samples: Sequence[Surveyed],
+    split: str,
+    plan: Plan,
+    options: ReadOptions,
+    cache_dir: str,
+    progress: Progress,
+) -> Records:
+    training = split == "train"
+    content = [each.image_digest + each.target_digest for each in samples]
+    # Tiles are placed by the training split's class counts; no other record depends on them.
+    labels = plan.labels and plan.labels.model_dump(exclude=set() if plan.geometry.favor_rare else {"counts"})
+    key = storage.digest(
+        _FORMAT, training, content, plan.bands, plan.geometry, labels, plan.target and plan.target.bands
+    )
+    folder = storage.local_cache(cache_dir) / "prepared" / key
+    remote = f"{cache_dir.rstrip('/')}/prepared/{key}" if storage.is_remote(cache_dir) else None
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            is_shared = bool(remote and storage.exists(f"{remote}/{MANIFEST}"))
+            if remote and is_shared and not _is_complete(folder):
+                storage.download(remote, folder)
+            if not _is_complete(folder):
+                for leftover in folder.parent.glob(f".partial-*-{key}"):
+                    storage.remove(leftover)
+                with storage.replacing(folder) as scratch:
+                    _Writer(samples, split, plan, options, progress).write(scratch)
+                is_shared = False
+            if remote and not is_shared:
+                storage.upload(folder, remote, last=MANIFEST)
+            os.utime(folder)  # `runner cache` shows the last use
+            return Records(folder, remote)
+    except OSError as error:
+        message = f"the cache {folder.parent} cannot be written: {error.strerror or error}"
+        raise refusal("cache", message, "make room with `runner cache --clear`, or set cache.dir") from error
+
+
+def _is_complete(folder: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        return bool(Records(folder))
+    return False
+
+
+def check_room(needed: int, cache: Path) -> None:
+    existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    if needed > (free := shutil.disk_usage(existing).free):
+        message = f"the prepared data takes {readable_bytes(needed)}, and {existing} has {readable_bytes(free)} free"
+        raise refusal("disk-space", message, "set cache.dir to a larger disk, or run `runner cache --clear`")
+
+
+class _Writer:
+    def __init__(
+        self, samples: Sequence[Surveyed], split: str, plan: Plan, options: ReadOptions, progress: Progress
+    ) -> None:
+        self.samples, self.split, self.plan, self.options, self.progress = (
+            samples,
+            split,
+            plan,
+            options,
+            progress,
+        )
+        self.training = split == "train"
+
+    def write(self, folder: Path) -> None:
+        geometry = self.plan.geometry
+        crops = self._crops() if geometry.fit == "tile" else None
+        starts = np.cumsum([0, *map(len, crops)]) if crops else np.arange(len(self.samples) + 1)
+        columns = columns_for(self.samples, geometry.record if self.training else geometry.size, self.plan)
+        first = os.path.dirname(self.samples[0].sample.name)
+        description = (
+            f"{self.split}: {counted(len(self.samples), 'sample')} from {first or self.samples[0].sample.id}"
+        )
+        layout = Layout(
+            description=description.encode(errors="replace").decode(), count=starts[-1], columns=columns
+        )
+        check_room(layout.bytes, folder.parent)
+        folder.mkdir()
+        # Shuffled here, so that reading shards in sequence still mixes data that is sorted by class.
+        slots = (
+            np.random.default_rng(0).permutation(layout.count) if self.training else np.arange(layout.count)
+        )
+        index = np.zeros((layout.count, 7), np.int32)
+        encoder = Encoder(self.plan, columns)
+
+        def write_sample(position: int, opener: Opener) -> None:
+            each, own = self.samples[position], crops[position] if crops else None
+            for number, record in enumerate(encoder.records(each, own, opener, self.training)):
+                slot = int(slots[starts[position] + number])
+                write_record(folder, layout, slot, **record)
+                index[slot, 0] = position
+                if own:
+                    room = np.maximum(np.subtract(own[number].window[2:], geometry.size), 0)
+                    index[slot, 1:] = *own[number].low, *own[number].high, *room
+
+        list(self._for_each(f"prepare {self.split}", write_sample))
+        np.save(folder / INDEX, index)
+        storage.write_text(folder / MANIFEST, layout.model_dump_json())
+
+    def _crops(self) -> list[list[tiling.Crop]]:
+        plan, geometry = self.plan, self.plan.geometry
+        if not self.training:
+            return [tiling.evaluation_crops(each.size, geometry.size) for each in self.samples]
+        pixels = sum(math.prod(each.size) for each in self.samples)
+        all_count = (
+            sum(plan.labels.counts) == pixels
+            if plan.labels
+            else not (plan.target and plan.target.bands.has_missing)
+        )
+        if all_count and not plan.bands.has_missing and not geometry.favor_rare:
+            return [
+                [
+                    tiling.training_crop(cell[:2], each.size, geometry)
+                    for cell in tiling.grid(each.size, geometry.size)
+                ]
+                for each in self.samples
+            ]
+        found = list(
+            self._for_each(
+                "find labels", lambda i, opener: tiling.search_sample(self.samples[i], opener, plan)
+            )
+        )
+        crops = [own for own, _ in found]
+        if not any(crops):
+            message = "no training pixel has both a label and image data"
+            raise refusal("class-missing", message, "check data.nodata and data.ignore")
+        tiling.add_rare_crops(crops, [anchors for _, anchors in found], self.samples, geometry)
+        return crops
+
+    def _for_each(self, activity: str, work: Callable[[int, Opener], Any]) -> Iterator[Any]:
+        def work_on(positions: list[int]) -> list[Any]:
+            with Opener(self.options) as opener:
+                return [self._unchanged(work, position, opener) for position in positions]
+
+        count = len(self.samples)
+        parts = in_threads(work_on, chunks(range(count), min(64, 1 + count // 64)))
+        return self.progress.track(activity, (result for part in parts for result in part), count)
+
+    def _unchanged(self, work: Callable[[int, Opener], Any], position: int, opener: Opener) -> Any:
+        """The cache's key is what the survey saw, so nothing newer may be stored under it."""
+        each = self.samples[position]
+        try:
+            result = work(position, opener)
+            if stamp_of(each.sample) == each.stamp:
+                return result
+            reason = "it changed after it was checked"
+        except BadFile as error:
+            reason = str(error)
+        raise refusal(
+            "data-changed", f"{each.sample.name}: {reason}", "start the job again", [each.sample.name]
+        )

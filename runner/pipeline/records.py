@@ -1,0 +1,93 @@
+"""Prepared records on disk: for `x` and `y` each, shards of raw fixed-size arrays."""
+
+import contextlib
+import math
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from runner.frozen import Frozen
+
+MANIFEST, INDEX = "records.json", "index.npy"
+_SHARD_BYTES, _MOST_SHARDS = 4 << 20, 2048
+# Columns of the index, which has a row per record.
+SAMPLE, LOW, HIGH, LIMIT = 0, slice(1, 3), slice(3, 5), slice(5, 7)
+
+
+class Column(Frozen):
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Layout(Frozen):
+    format: int = 1
+    description: str  # for `runner cache`
+    count: int
+    columns: dict[str, Column]
+
+    @property
+    def record_bytes(self) -> int:
+        return sum(column.bytes for column in self.columns.values())
+
+    @property
+    def bytes(self) -> int:
+        return self.count * self.record_bytes
+
+    @property
+    def per_shard(self) -> int:
+        return max(1, _SHARD_BYTES // self.record_bytes, math.ceil(self.count / _MOST_SHARDS))
+
+    def shards(self, column: str) -> list[str]:
+        return [f"{column}-{number:04d}.raw" for number in range(math.ceil(self.count / self.per_shard))]
+
+
+class Records:
+    """A complete set of prepared records."""
+
+    def __init__(self, folder: Path, remote: str | None = None) -> None:
+        self.folder, self.remote = folder, remote
+        self.layout = Layout.model_validate_json((folder / MANIFEST).read_bytes())
+        # Stays open while the records are in use, which is how `is_in_use` can tell.
+        weakref.finalize(self, (index_file := (folder / INDEX).open("rb")).close)
+        self.index = np.load(index_file)
+        for name, column in self.layout.columns.items():
+            if sum(os.path.getsize(path) for path in self.paths(name)) != self.layout.count * column.bytes:
+                raise ValueError(f"{folder} is incomplete")
+
+    def paths(self, column: str, remote: bool = False) -> list[str]:
+        return [f"{self.remote if remote else self.folder}/{name}" for name in self.layout.shards(column)]
+
+    def read(self, name: str, limit: int | None = None) -> np.ndarray:
+        """The first `limit` records of a column, or all."""
+        column, step = self.layout.columns[name], self.layout.per_shard
+        values = np.empty((min(limit or self.layout.count, self.layout.count), *column.shape), column.dtype)
+        for start, path in zip(range(0, len(values), step), self.paths(name), strict=False):
+            with open(path, "rb") as file:
+                file.readinto(values[start : start + step].data.cast("B"))
+        return values
+
+
+def is_in_use(folder: Path) -> bool:
+    """Whether a process on this machine has a file in `folder` open."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if any(Path(file.path).parent == folder.resolve() for file in process.open_files()):
+                return True
+    return False
+
+
+def write_record(folder: Path, layout: Layout, slot: int, **values: np.ndarray) -> None:
+    """Records have a fixed size, so threads can write them in any order."""
+    shard, position = divmod(slot, layout.per_shard)
+    for name, column in layout.columns.items():
+        assert values[name].shape == column.shape
+        with open(os.open(folder / f"{name}-{shard:04d}.raw", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.seek(position * column.bytes)
+            file.write(values[name].astype(column.dtype, order="C", copy=False).data)

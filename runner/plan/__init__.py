@@ -1,0 +1,1 @@
+"""Pure functions from config, survey and device to a plan, or to findings."""

@@ -1,0 +1,106 @@
+"""Batch size, steps and run length."""
+
+import math
+from typing import NamedTuple
+
+from runner.config.schema import JobConfig
+from runner.findings import Findings
+from runner.plan.types import Device, Reasons
+from runner.text import counted
+
+_PIXELS_PER_REPLICA = {"cpu": 4 * 256**2, "gpu": 16 * 256**2, "tpu": 16 * 256**2}
+_LARGEST_PER_REPLICA = {"cpu": 64, "gpu": 128, "tpu": 128}
+_STEPS_WANTED = 8  # per epoch, where the data allows
+# A run is 30 epochs, stretched to 300 steps or cut to 700, but never below 12 epochs.
+_USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 12, 150
+_FEWEST_STEPS, _ENOUGH_STEPS = 300, 700
+
+
+class Batching(NamedTuple):
+    batch_size: int
+    drop_remainder: bool
+    samples_per_epoch: int
+    steps_per_epoch: int
+    epochs: int
+
+
+def plan_batching(
+    config: JobConfig, device: Device, samples: int, pixels: int, reasons: Reasons, findings: Findings
+) -> Batching:
+    """`samples` is how many model inputs one pass over the training split gives."""
+    multiple = device.replicas * config.batch.accumulate
+    drop, cause = _drop_remainder(config, device, findings)
+    reasons["drop_remainder"] = cause
+    typed_steps = config.train.steps_per_epoch
+    if config.batch.size == "auto":
+        size = _choose_size(device, multiple, samples, pixels)
+        reasons["batch_size"] = (
+            f"suits {counted(samples, 'sample')} of this size on {counted(device.replicas, 'replica')}"
+        )
+    else:
+        size, reasons["batch_size"] = config.batch.size, "declared"
+    most = samples // multiple * multiple
+    units = counted(device.replicas, "replica") + f" × batch.accumulate={config.batch.accumulate}" * (
+        multiple > device.replicas
+    )
+    must_fit = drop and typed_steps in ("auto", 0)
+    if size > samples and must_fit and config.batch.size != "auto":
+        message = f"batch.size={size} is larger than the {counted(samples, 'training sample')}, and {cause}"
+        fix = f"set batch.size={most}, the largest multiple of {units} that fits"
+        findings.error(
+            "steps-zero", message, fix if most else f"set batch.size={multiple} train.steps_per_epoch=1"
+        )
+    elif size % multiple:
+        below, above = size // multiple * multiple, size // multiple * multiple + multiple
+        options = [each for each in (above, below) if each and (each <= samples or not must_fit)]
+        also = f" ({options[1]} works too)" if len(options) > 1 else ""
+        fix = f"set batch.size={options[0] if options else 'auto'}{also}"
+        findings.error("batch-divisible", f"batch.size={size} cannot be shared evenly by {units}", fix)
+
+    steps = max(1, samples // size) if drop else math.ceil(samples / size)
+    per_epoch = steps * size if drop else samples
+    reasons["steps_per_epoch"] = f"{samples:,} ÷ {size}, rounded {'down' if drop else 'up'}"
+    if typed_steps == 0:
+        message = "train.steps_per_epoch=0 would train nothing"
+        findings.error("steps-zero", message, f"set train.steps_per_epoch=auto, which gives {steps}")
+    elif typed_steps != "auto":
+        per_epoch = per_epoch if typed_steps == steps else typed_steps * size
+        steps, reasons["steps_per_epoch"] = typed_steps, "declared"
+    if per_epoch > samples:
+        findings.note(
+            "data-repeats", f"an epoch takes {per_epoch:,} samples from {samples:,}, so the data repeats"
+        )
+
+    epochs, reasons["epochs"] = config.train.epochs, "declared"
+    if epochs == "auto":
+        wanted = min(max(_USUAL_EPOCHS * steps, _FEWEST_STEPS), _ENOUGH_STEPS)
+        epochs = min(max(round(wanted / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        reasons["epochs"] = f"{epochs * steps:,} steps, enough for a first good model"
+    if epochs * steps >= 2**31:
+        findings.error("steps-zero", f"{epochs * steps:,} steps cannot be counted", "set train.epochs=auto")
+    return Batching(size, drop, per_epoch, steps, epochs)
+
+
+def _choose_size(device: Device, multiple: int, samples: int, pixels: int) -> int:
+    fitting = min(max(_PIXELS_PER_REPLICA[device.kind] // pixels, 2), _LARGEST_PER_REPLICA[device.kind])
+    affordable = max(samples // _STEPS_WANTED, min(4, samples)) // multiple
+    return multiple * 2 ** int(math.log2(max(1, min(fitting, affordable))))
+
+
+def _drop_remainder(config: JobConfig, device: Device, findings: Findings) -> tuple[bool, str]:
+    declared = config.batch.drop_remainder
+    if device.kind == "tpu":
+        if declared is False:
+            message = (
+                "batch.drop_remainder=false leaves an incomplete last batch, and a TPU takes whole ones only"
+            )
+            findings.error("drop-remainder", message, "set batch.drop_remainder=true")
+        return True, "a TPU drops incomplete batches"
+    if declared != "auto":
+        return declared, "batch.drop_remainder drops incomplete batches" if declared else "declared"
+    if device.jit or device.replicas > 1:
+        return (
+            True,
+            f"incomplete batches are dropped {'under XLA' if device.jit else 'with several replicas'}",
+        )
+    return False, "one replica without XLA keeps the last batch"

@@ -1,0 +1,88 @@
+"""The model's input size, and how images are brought to it."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from runner.config.schema import DataConfig
+from runner.findings import Findings
+from runner.plan.types import Geometry, Reasons
+
+Size = tuple[int, int]
+_LARGEST_WHOLE = 512  # a dense task tiles images with a longer side
+_TILE = 256
+_LARGEST_PHOTO = 256  # a classifier shrinks images with a longer side
+_PHOTO = 224
+_MOST_SHRINKING = 2  # more would lose detail that a dense task is asked to predict
+_MOST_DISTORTION = 1.5
+
+
+def plan_geometry(
+    sizes: Sequence[Size], data: DataConfig, dense: bool, blocks: bool, reasons: Reasons, findings: Findings
+) -> Geometry:
+    largest = max(height for height, _ in sizes), max(width for _, width in sizes)
+    if data.size == "auto":
+        size, fit, reasons["input_shape"] = _choose(sizes, largest, data.fit, dense)
+    else:
+        size, reasons["input_shape"] = data.size, "declared"
+        shrinking = max(largest[0] / size[0], largest[1] / size[1])
+        fit = "tile" if dense and (blocks or shrinking > _MOST_SHRINKING) else "resize"
+    fit = fit if data.fit == "auto" else data.fit
+    fits_inside = largest[0] <= size[0] and largest[1] <= size[1]
+    if fit == "tile" and not dense:
+        findings.error(
+            "fit", "data.fit=tile cuts images apart, and a label describes a whole one", "set data.fit=resize"
+        )
+    if set(sizes) == {size} and not (data.fit == "resize" and data.size != "auto"):
+        fit = "none"
+    elif fit == "pad" and not fits_inside:
+        fit = "letterbox"
+        findings.note(
+            "fit", f"images larger than {size[0]}×{size[1]} are shrunk to fit before they are padded"
+        )
+    elif fit == "resize":
+        _warn_of_distortion(sizes, size, findings)
+    if data.favor_rare and fit != "tile":
+        findings.warn(
+            "fit", "data.favor_rare has no effect, as the images are not tiled", "set data.fit=tile"
+        )
+    reasons["fit"] = _why(fit, data, largest)
+    record = (min(size[0] * 3 // 2, largest[0]), min(size[1] * 3 // 2, largest[1])) if fit == "tile" else size
+    record = max(record[0], size[0]), max(record[1], size[1])
+    return Geometry(size=size, fit=fit, record=record, favor_rare=data.favor_rare)
+
+
+def _choose(sizes: Sequence[Size], largest: Size, declared_fit: str, dense: bool) -> tuple[Size, Any, str]:
+    is_uniform = len(set(sizes)) == 1
+    limit = _TILE if declared_fit == "tile" else _LARGEST_WHOLE if dense else _LARGEST_PHOTO
+    if max(largest) <= limit and is_uniform:
+        return largest, "none", "the size of every file"
+    if declared_fit == "pad" or (dense and max(largest) <= limit and declared_fit != "resize"):
+        return largest, "pad", "holds the largest image"
+    if dense and declared_fit != "resize":
+        return (min(_TILE, largest[0]), min(_TILE, largest[1])), "tile", "tiles of the usual size"
+    height, width = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
+    factor = min(1, (_LARGEST_WHOLE if dense else _PHOTO) / max(height, width))
+    size = max(1, round(height * factor)), max(1, round(width * factor))
+    return size, "resize", "the median size" + (", shrunk" if factor < 1 else "")
+
+
+def _why(fit: str, data: DataConfig, largest: Size) -> str:
+    if fit == "none":
+        return "the files have that size"
+    if data.fit != "auto":
+        return "declared"
+    if fit == "tile":
+        return f"shrinking images of up to {largest[0]}×{largest[1]} would lose detail"
+    return "sizes differ" if data.size == "auto" else "data.size differs from the files' size"
+
+
+def _warn_of_distortion(sizes: Sequence[Size], size: Size, findings: Findings) -> None:
+    height, width = statistics.mode(sizes)
+    stretch = statistics.median((h / w) / (size[0] / size[1]) for h, w in sizes)
+    if (width, height) == size != (height, width):
+        message = f"data.size is [height, width], and the files are {height} high and {width} wide: it looks swapped"
+        findings.warn("size-swapped", message, f"set data.size=[{height},{width}]")
+    elif max(stretch, 1 / stretch) > _MOST_DISTORTION:
+        message = f"resizing to {size[0]}×{size[1]} stretches the typical image {max(stretch, 1 / stretch):.1f} times"
+        findings.warn("size-distorts", message, "set data.fit=pad, or choose a size of the images' shape")

@@ -1,0 +1,125 @@
+"""Losses, metrics, class weights and what picks the best weights."""
+
+from typing import Any
+
+import numpy as np
+
+from runner import usercode
+from runner.config.schema import Component, JobConfig
+from runner.data.labels import Labels
+from runner.findings import Findings, choose_from, refusal
+from runner.plan.types import Objective, Reasons
+from runner.tasks import LOSS_ARGUMENTS, TASKS, canonical
+
+_LARGEST_CLASS_WEIGHT = 50.0
+
+
+def plan_objective(config: JobConfig, reasons: Reasons, findings: Findings) -> Objective:
+    """All that needs no data; `with_classes` adds the rest."""
+    task, train = TASKS[config.task], config.train
+    reasons["loss"] = f"usual for {config.task}" if train.loss == "auto" else "declared"
+    declared = [Component(name=name) for name in task.default_losses] if train.loss == "auto" else train.loss
+    if not declared:
+        findings.error("loss", "train.loss is empty", "set train.loss=auto")
+    losses = [_checked(each, "loss", task.losses, config.task, findings) for each in declared]
+    metrics = [
+        _checked(each, "metrics", tuple(task.metrics), config.task, findings) for each in train.metrics
+    ]
+    own = [each for each in metrics if usercode.is_reference(each.name)]
+    directions: dict[str, Any] = {"loss": "min", **task.metrics}
+    for each in own:
+        if each.label in directions:
+            findings.error(
+                "metric", f"train.metrics: there is a metric {each.label} already", "rename the function"
+            )
+        directions[each.label] = each.direction
+
+    patience, monitor = train.early_stopping, train.monitor
+    for callback in train.callbacks:
+        if callback.name == "early_stopping" and callback.args.keys() <= {"patience", "monitor"}:
+            patience, monitor = callback.args.get("patience", 5), str(callback.args.get("monitor", monitor))
+            if not isinstance(patience, int) or patience < 1:
+                findings.error("callback", f"patience is {patience!r}", "give a number of epochs above 0")
+                patience = None
+        else:
+            _checked(callback, "callbacks", (), config.task, findings)
+    name = (
+        next(iter(task.metrics)) if monitor == "auto" else monitor.removeprefix("val/").removeprefix("val_")
+    )
+    name = name if name in directions or "/" in name else canonical(name)
+    is_per_class = task.has_classes and name.startswith("iou/" if task.dense else "f1/")
+    if name not in directions and not is_per_class:
+        choices = [f"val/{each}" for each in directions]
+        message = f"train.monitor={monitor} is not a validation metric of this job"
+        findings.error("monitor", message, choose_from(f"val/{name.rpartition('/')[2]}", choices))
+    reasons["monitor"] = "picks the best weights"
+    return Objective(
+        losses=losses,
+        metrics=own,
+        class_weights=None,
+        monitor=f"val/{name}",
+        direction=directions.get(name, "max"),
+        patience=patience,
+    )
+
+
+def _checked(
+    component: Component, key: str, allowed: tuple[str, ...], task: str, findings: Findings
+) -> Component:
+    if usercode.is_reference(component.name):
+        with findings.collecting():
+            usercode.check_exists(component.name, f"train.{key}")
+        return component
+    name, code = canonical(component.name), key.removesuffix("s") if key != "loss" else key
+    if name not in allowed:
+        is_known = any(name in (*other.losses, *other.metrics) for other in TASKS.values())
+        message = f"train.{key}: {component.name} " + (
+            f"does not fit task={task}" if is_known else "is not built in"
+        )
+        choices = choose_from(name, allowed or ("early_stopping (with patience and monitor)",))
+        findings.error(code, message, f"{choices}; or name your own as file.py:object")
+    arguments = LOSS_ARGUMENTS.get(name, ()) if key == "loss" else ()
+    for argument, value in component.args.items() if name in allowed else ():
+        if argument not in arguments or not isinstance(value, int | float) or not value >= 0:
+            fix = (
+                f"it takes {', '.join(arguments)}, a number from 0 up"
+                if arguments
+                else "it takes no arguments"
+            )
+            findings.error(code, f"train.{key}: {name} cannot take {argument}={value}", fix)
+    return component.model_copy(update={"name": name})
+
+
+def with_classes(objective: Objective, config: JobConfig, labels: Labels | None) -> Objective:
+    _, _, watched = objective.monitor.removeprefix("val/").partition("/")
+    if watched and labels and watched not in labels.names:
+        message = f"train.monitor={objective.monitor} names no class"
+        raise refusal("monitor", message, choose_from(watched, labels.names))
+    declared = config.train.class_weights
+    if declared == "none":
+        return objective
+    if labels is None:
+        raise refusal(
+            "class-weights", f"task={config.task} has no classes to weight", "set train.class_weights=none"
+        )
+    return objective.model_copy(update={"class_weights": _class_weights(declared, labels)})
+
+
+def _class_weights(declared: Any, labels: Labels) -> tuple[float, ...]:
+    if isinstance(declared, str):
+        shares = np.array(labels.counts) / max(1, sum(labels.counts))
+        weights = np.where(
+            shares > 0, np.maximum(shares, 1e-12) ** (-1 if declared == "balanced" else -0.5), 1
+        )
+        # On average a sample still weighs 1. The cap keeps a few stray pixels from ruling the loss.
+        return tuple(np.minimum(weights / (weights * shares).sum(), _LARGEST_CLASS_WEIGHT).tolist())
+    if isinstance(declared, dict):
+        for name in declared.keys() - set(labels.names):
+            raise refusal(
+                "class-weights", f"train.class_weights: {name} is no class", choose_from(name, labels.names)
+            )
+        return tuple(declared.get(name, 1.0) for name in labels.names)
+    if len(declared) != len(labels.names) or not any(declared):
+        message = f"train.class_weights needs a weight for each of the {len(labels.names)} classes, not all 0"
+        raise refusal("class-weights", message, "set train.class_weights=auto")
+    return tuple(declared)

@@ -1,0 +1,1 @@
+"""What people look at: the plan in words, pictures, and the HTML report."""

@@ -1,0 +1,54 @@
+"""The plan as rows of name, value and reason."""
+
+from runner.plan.types import Plan
+from runner.tasks import TASKS
+from runner.text import counted
+
+
+def _listed(names: tuple[object, ...], most: int = 8) -> str:
+    return ", ".join(map(str, names[:most])) + (f", … ({len(names)})" if len(names) > most else "")
+
+
+def _model(plan: Plan) -> str:
+    model = plan.model
+    if model.builder:
+        return model.builder.rpartition("/")[2]
+    encoder = f", encoder {model.encoder}" if model.encoder else ""
+    return f"{model.kind}, {model.filters} filters, depth {model.depth}{encoder}"
+
+
+def plan_rows(plan: Plan) -> list[tuple[str, str, str]]:
+    goal, optimizer, device = plan.objective, plan.optimizer, plan.device
+    augment = plan.augment.model_dump(exclude_defaults=True)
+    rows = {
+        "task": plan.task,
+        "splits": ", ".join(f"{name} {count:,}" for name, count in plan.splits.items()),
+        "bands": f"{_listed(plan.bands.selected)} of {plan.bands.channels}, {plan.bands.dtype}",
+        "input_shape": "×".join(map(str, plan.input_shape or (*plan.geometry.size, "?"))),
+        "fit": plan.geometry.fit,
+        "transforms": ", ".join(step.label for step in plan.transforms),
+        "normalize": plan.normalize,
+        "classes": _listed(plan.classes or ()),
+        "target": plan.target
+        and f"{plan.target.low:g} to {plan.target.high:g}, PSNR peak {plan.target.peak:g}",
+        "augment": ", ".join(name if value is True else f"{name} {value}" for name, value in augment.items())
+        or "none",
+        "model": _model(plan),
+        "head": plan.head,
+        "loss": " + ".join(f"{each.weight:g} × " * (each.weight != 1) + each.label for each in goal.losses),
+        "class_weights": _listed(tuple(f"{weight:.2g}" for weight in goal.class_weights or ())),
+        "metrics": ", ".join((*TASKS[plan.task].metrics, *(each.label for each in goal.metrics))),
+        "monitor": goal.monitor + (f", patience {goal.patience}" if goal.patience else ""),
+        "optimizer": f"{optimizer.kind}, lr {optimizer.lr:g}, {optimizer.schedule}, warm-up {optimizer.warmup}",
+        "device": " ".join(filter(None, (device.kind, device.type, "with XLA" * device.jit))),
+        "replicas": str(plan.replicas) + f" on {counted(device.workers, 'worker')}" * (device.workers > 1),
+        "layout": plan.layout,
+        "precision": plan.precision,
+        "batch_size": str(plan.batch_size) + f" in {plan.accumulate} passes" * (plan.accumulate > 1),
+        "drop_remainder": str(plan.drop_remainder).lower(),
+        "steps_per_epoch": f"{plan.steps_per_epoch:,}",
+        "eval_steps": ", ".join(f"{name} {steps:,}" for name, steps in plan.eval_steps.items()),
+        "epochs": f"{plan.epochs:,}",
+    }
+    reasons = plan.reasons | {"eval_steps": "the last batch is padded and masked", "head": "follows the task"}
+    return [(name, str(value), reasons.get(name, "")) for name, value in rows.items() if value]

@@ -1,0 +1,1 @@
+"""`check --compile`: the real TPU compiler, on a machine without a TPU."""

@@ -1,0 +1,38 @@
+"""Runs in the TPU environment: hands HLO to libtpu's compiler. TensorFlow must not be in this process.
+
+python -m runner.tpu.compiling FOLDER TOPOLOGY    # reads *.hlo; writes memory.json, or error.json
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from jax._src import compiler
+from jax._src.lib import xla_client
+from jax.experimental import topologies
+
+from runner.storage import write_json
+
+
+def bytes_needed(program: Path, topology: str) -> int:
+    device = topologies.get_topology_desc(topology, "tpu").devices[0]
+    module = xla_client._xla.mlir.xla_computation_to_mlir_module(
+        xla_client.XlaComputation(program.read_bytes())
+    )
+    options = compiler.get_compile_options(1, 1, device_assignment=np.array([[device]]))
+    sizes = device.client.compile(module, options).get_compiled_memory_stats()
+    return int(
+        sizes.argument_size_in_bytes
+        + sizes.output_size_in_bytes
+        + sizes.temp_size_in_bytes
+        - sizes.alias_size_in_bytes
+    )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    try:
+        needed = max(bytes_needed(folder / f"{name}.hlo", sys.argv[2]) for name in ("train", "evaluate"))
+        write_json(folder / "memory.json", {"bytes": needed})
+    except Exception as error:  # the compiler's verdict
+        write_json(folder / "error.json", {"error": str(error)})

@@ -1,0 +1,75 @@
+"""A run's params and tags, in the form that MLflow accepts."""
+
+import json
+import platform
+import re
+from importlib import metadata
+
+from runner.config import jobfile, keys
+from runner.credentials import scrub
+from runner.runs.folder import CONFIG, RunFolder
+from runner.storage import digest
+from runner.version import __version__
+
+_LONGEST_KEY, _LONGEST_VALUE = 250, 6000
+_PLANNED = ("batch_size", "steps_per_epoch", "epochs", "input_shape", "classes", "splits", "drop_remainder")
+# A param can never change, and these may when a run resumes elsewhere.
+_CHANGING = ("device.", "output.", "cache.", "tracking.", "submit.", "sweep.")
+
+
+def clean_key(key: str) -> str:
+    """A key that is changed gets a hash, so that two never become one."""
+    plain = "/".join(re.sub(r"[^A-Za-z0-9_. -]|^\.+$|^$", "_", part) for part in key.split("/"))
+    return (
+        key if plain == key and len(key) <= _LONGEST_KEY else f"{plain[: _LONGEST_KEY - 7]}-{digest(key)[:6]}"
+    )
+
+
+def as_entries(values: keys.Tree) -> dict[str, str]:
+    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
+    return {
+        clean_key(key): scrub(text)[:_LONGEST_VALUE].encode(errors="replace").decode()
+        for key, text in texts.items()
+    }
+
+
+def params_of(folder: RunFolder) -> dict[str, str]:
+    config = keys.flatten(jobfile.read(folder.path / CONFIG)[0])
+    plan = folder.plan().model_dump(mode="json")
+    planned = {name: plan[name] for name in (*_PLANNED, "optimizer", "model", "fingerprint")}
+    declared = {
+        key: value
+        for key, value in config.items()
+        if not key.startswith(_CHANGING) and value not in (None, [], {})
+    }
+    return as_entries(declared | keys.flatten({"plan": planned}))
+
+
+def tags_of(folder: RunFolder) -> dict[str, str]:
+    plan = folder.plan()
+    about = {
+        "dir": str(folder),
+        "host": platform.node(),
+        "epochs": plan.epochs,
+        "data_fingerprint": plan.fingerprint,
+    }
+    return as_entries(keys.flatten({"runner": about, "device": plan.device.model_dump()}))
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "runner": __version__}
+    for name in (
+        "tensorflow",
+        "tensorflow-cpu",
+        "tensorflow-tpu",
+        "keras",
+        "keras-hub",
+        "numpy",
+        "mlflow",
+        "tifffile",
+    ):
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found

@@ -1,0 +1,73 @@
+"""Keeps MLflow up to date from a thread, so that training never waits for it or dies with it."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from runner.findings import Finding, cause
+from runner.progress import Progress
+from runner.runs.folder import RunFolder
+from runner.tracking.mirror import Mirror
+
+_SECONDS_BETWEEN_SENDS = 5
+_SECONDS_TO_RETRY = {"finished": 20}  # a run that was told to stop does not wait
+
+
+class LiveTracking:
+    """With no mirror, the run is offline and this does nothing."""
+
+    def __init__(self, mirror: Mirror | None, progress: Progress) -> None:
+        self._mirror, self._progress = mirror, progress
+        self._done, self._is_down = threading.Event(), False
+        self._thread = threading.Thread(target=self._keep_sending, daemon=True)
+        self._is_attached = False
+
+    def start(self, folder: RunFolder) -> str | None:
+        """Returns the MLflow run's id, if the store still answers."""
+        self._folder = folder
+        if self._mirror:
+            self._attempt(lambda mirror: mirror.send_result({"status": "running"}))
+            self._thread.start()
+        return self.run_id
+
+    @property
+    def run_id(self) -> str | None:
+        return self._mirror.run_id if self._mirror and self._is_attached else None
+
+    def _keep_sending(self) -> None:
+        while not self._done.wait(_SECONDS_BETWEEN_SENDS):
+            self._attempt(Mirror.send_metrics)
+
+    def _attempt(self, send: Callable[[Mirror], None]) -> bool:
+        assert self._mirror
+        try:
+            if not self._is_attached:
+                self._mirror.attach(self._folder)
+                self._is_attached = True
+            send(self._mirror)
+        except Exception as error:  # whatever goes wrong there, the run folder has everything
+            if not self._is_down:
+                self._warn(f"MLflow cannot be reached, so metrics wait in the run folder: {cause(error)}", "")
+            self._is_down = True
+        else:
+            self._is_down = False
+        return not self._is_down
+
+    def end(self, result: dict[str, Any]) -> None:
+        if self._mirror is None:
+            return
+        self._done.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        deadline = time.monotonic() + _SECONDS_TO_RETRY.get(result["status"], 0)
+        while not self._attempt(lambda mirror: mirror.send_result(result)):
+            if time.monotonic() >= deadline:
+                self._warn(
+                    "MLflow does not have the end of this run", f"run `runner sync {self._folder}` later"
+                )
+                return
+            time.sleep(2)
+
+    def _warn(self, message: str, fix: str) -> None:
+        self._progress.report(Finding("tracking-down", "warning", message, fix))

@@ -1,0 +1,103 @@
+"""Opens an MLflow store: a SQLite file by default, or a server."""
+
+import concurrent.futures
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from runner import storage
+from runner.config.schema import TrackingConfig
+from runner.findings import JobError, cause, refusal
+
+_SECONDS_TO_ANSWER = 8
+_SQLITE = "sqlite:///"
+
+
+def tracking_uri(config: TrackingConfig) -> str:
+    uri = config.uri or os.environ.get("MLFLOW_TRACKING_URI") or "mlflow.db"
+    if uri.endswith((".db", ".sqlite")) and "://" not in uri:
+        uri = _SQLITE + uri
+    return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+
+
+def open_store(uri: str, experiment: str) -> tuple[Any, str]:
+    """A client and the experiment's id. Refuses within seconds if the store does not answer."""
+    import mlflow
+
+    def connect() -> tuple[Any, str]:
+        client = mlflow.MlflowClient(uri, uri)
+        return client, _experiment_id(client, experiment, sqlite_file(uri))
+
+    try:
+        if file := sqlite_file(uri):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            # Processes that create a database together leave it unusable.
+            with FileLock(f"{file}.lock"):
+                create_database(file)
+                return connect()
+        return _within(_SECONDS_TO_ANSWER if uri.startswith("http") else 60, connect)
+    except JobError:
+        raise
+    except Exception as error:  # from MLflow, SQLAlchemy or the network
+        fix = "start the server or correct tracking.uri; or set tracking.offline=true and run `runner sync` later"
+        raise refusal(
+            "tracking-unreachable", f"MLflow at {uri} cannot be used: {cause(error)}", fix
+        ) from error
+
+
+def create_database(file: Path) -> None:
+    """Made elsewhere and moved into place, so that a kill never leaves half a schema."""
+    if file.exists() and file.stat().st_size:
+        return
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    # The schema takes hundreds of commits, which are much faster in memory.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        store = SqlAlchemyStore(f"{_SQLITE}{folder}/new.db", (file.parent / "mlartifacts").as_uri())
+        store.engine.dispose()
+        with storage.replacing(file) as scratch:
+            shutil.copyfile(f"{folder}/new.db", scratch)
+
+
+def _experiment_id(client: Any, name: str, database: Path | None) -> str:
+    from mlflow.exceptions import MlflowException
+
+    if client.get_experiment_by_name(name) is None:
+        # Beside the database rather than in whatever the working directory is.
+        artifacts = (
+            (database.parent / "mlartifacts" / storage.digest(name)[:8]).as_uri() if database else None
+        )
+        try:
+            client.create_experiment(name, artifacts)
+        except MlflowException:
+            if client.get_experiment_by_name(name) is None:  # otherwise another job was first
+                raise
+    experiment = client.get_experiment_by_name(name)
+    if experiment.lifecycle_stage != "active":
+        message = f"the MLflow experiment {name!r} has been deleted"
+        raise refusal("tracking-unreachable", message, "restore it, or set another tracking.experiment")
+    return str(experiment.experiment_id)
+
+
+def _within(seconds: float, function: Any) -> Any:
+    answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def call() -> None:
+        try:
+            answer.set_result(function())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    if not concurrent.futures.wait([answer], seconds).done:
+        raise TimeoutError(f"no answer in {seconds} seconds")
+    return answer.result()

@@ -1,0 +1,57 @@
+"""Gets the devices for a job, in this process if it can and otherwise in a new one."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from runner.config import jobfile, stored
+from runner.engine import tpu_setup
+from runner.environment import import_tensorflow
+from runner.findings import Finding, JobError
+from runner.progress import Progress
+from runner.runs.folder import RunFolder
+from runner.stopping import EXIT_INTERRUPTED, Interrupted, TrainingFailed
+from runner.tracking.store import tracking_uri
+from runner.workflow.checking import Checked, check_fully
+
+
+def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
+    if job.plan.device.kind == "tpu":
+        tpu_setup.prepare_environment(job.plan.device, job.config.device.name)
+    import_tensorflow()
+    from runner.engine import devices
+    from runner.engine.team import Team
+    from runner.workflow.training import train
+
+    try:
+        strategy = devices.open_strategy(job.plan.device, job.config.device, job.machine.cluster)
+    except devices.AlreadyStarted:
+        return _train_in_new_process(job, fresh)
+    if job.needs_trial:
+        known, job = len(job.findings), check_fully(job)
+        for finding in job.findings[known:]:
+            progress.report(finding)
+    return train(job, Team(strategy, job.machine.cluster), fresh, progress)
+
+
+def _train_in_new_process(job: Checked, fresh: bool) -> RunFolder:
+    """For a notebook, where TensorFlow's devices were fixed long ago."""
+    tree = stored.as_tree(job.config)
+    tree["output"]["root"] = (
+        job.config.output.root if "://" in job.config.output.root else os.path.abspath(job.config.output.root)
+    )
+    tree["tracking"]["uri"] = None  # it may hold a password, so it goes by the environment
+    environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(job.config.tracking)}
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "job.yaml")
+        file.write_text(jobfile.dump(tree), encoding="utf-8")
+        command = [sys.executable, "-m", "runner", "train", str(file), "--json", *["--fresh"] * fresh]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode == 0:
+        return RunFolder.existing(json.loads(done.stdout.splitlines()[-1])["dir"])
+    if done.returncode == 2:
+        raise JobError(Finding(**each) for each in json.loads(done.stdout.splitlines()[-1])["findings"])
+    raise (Interrupted if done.returncode == EXIT_INTERRUPTED else TrainingFailed)(done.stderr[-2000:])

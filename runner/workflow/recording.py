@@ -1,0 +1,96 @@
+"""Everything that the chief writes while a run lasts."""
+
+import contextlib
+from typing import Any
+
+from runner.config import jobfile, stored
+from runner.data.splitting import Splits
+from runner.findings import Finding, JobError, cause
+from runner.plan.types import Plan
+from runner.progress import Progress
+from runner.runs import checkpoints
+from runner.runs import folder as names
+from runner.runs.checkpoints import Checkpoint
+from runner.runs.folder import RunFolder
+from runner.runs.journal import Journal
+from runner.stopping import Interrupted
+from runner.tracking import entries
+from runner.tracking.live import LiveTracking
+from runner.tracking.mirror import Mirror
+from runner.workflow.checking import Checked
+
+
+class Recording(contextlib.AbstractContextManager["Recording"]):
+    """Marks the run as running; on leaving, as finished, interrupted or failed."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        job: Checked,
+        plan: Plan,
+        splits: Splits,
+        mirror: Mirror | None,
+        progress: Progress,
+    ) -> None:
+        self.folder, self._progress, self._keep = folder, progress, job.config.train.keep_checkpoints
+        self._tracking = LiveTracking(mirror, progress)
+        self.result: dict[str, Any] = {
+            "format": names.FORMAT,
+            "status": "running",
+            "steps": folder.read(names.RESULT).get("steps", 0),
+            "mlflow_run_id": None,
+            "weights_sha256": None,
+            "evaluated": {},
+            "metrics": {},
+            "versions": entries.versions(),
+        }
+        folder.write(names.RESULT, self.result)
+        folder.write_text(
+            names.CONFIG, f"# format: {names.FORMAT}\n" + jobfile.dump(stored.as_tree(job.config))
+        )
+        folder.write_findings(job.findings)
+        folder.write_splits(splits)
+        folder.write(names.PLAN, plan.model_dump(mode="json"))  # last: with a plan, the folder is a run
+        self._journal = Journal(folder.path / names.METRICS)
+        self._update(mlflow_run_id=self._tracking.start(folder))
+
+    def _update(self, **values: Any) -> None:
+        self.result |= values
+        self.folder.write(names.RESULT, self.result)
+
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        with contextlib.suppress(OSError):  # a full disk is reported by `save`
+            self._journal.log(step, metrics)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        try:
+            self.folder.publish(names.METRICS)
+            checkpoints.save(self.folder, checkpoint, self._keep)
+            self._update(steps=checkpoint.standing.step, weights_sha256=checkpoint.weights_sha256)
+        except (OSError, JobError) as error:
+            message = (
+                f"step {checkpoint.standing.step:,} could not be saved, so the previous checkpoint stays"
+            )
+            self._progress.report(
+                Finding("checkpoint-failed", "warning", f"{message}: {cause(error)}", "make room")
+            )
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self._journal.__exit__()
+        is_stop = isinstance(error, Interrupted | KeyboardInterrupt)
+        self.result["status"] = "finished" if error is None else "interrupted" if is_stop else "failed"
+        if error is not None:
+            self.result["reason"] = cause(error)
+        self._tracking.end(self.result)
+        # The error under way matters more than one from a disk that is still full.
+        with contextlib.suppress(*((OSError, JobError) if error else ())):
+            self.folder.publish(names.METRICS, names.PROFILE)
+            self._update(mlflow_run_id=self._tracking.run_id)
+
+
+class NoRecording:
+    """For the workers other than the chief."""
+
+    def log(self, step: int, metrics: dict[str, float]) -> None: ...
+
+    def save(self, checkpoint: Checkpoint) -> None: ...

@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+import runner  # noqa: F401 (sets TensorFlow's and MLflow's variables before either is imported)
+
+# No test may reach a cloud, telemetry or metadata address, or the developer's own settings.
+os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TPU_SKIP_MDS_QUERY="1")
+for name in ("MLFLOW_TRACKING_URI", "TF_CONFIG", "TPU_NAME", "TPU_ACCELERATOR_TYPE"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["RUNNER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    """Relative paths, `runs/` and `mlflow.db` all land in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
