@@ -35,6 +35,4 @@ def __getattr__(name: str) -> Any:
     """Imports late, so that the command line can refuse a typing mistake at once."""
     if name not in __all__:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
-    return getattr(
-        importlib.import_module("runner.data.images" if name == "read_image" else "runner.api"), name
-    )
+    return getattr(importlib.import_module("runner.data.images" if name == "read_image" else "runner.api"), name)

@@ -28,9 +28,7 @@ def load(job: JobSource = None, overrides: Sequence[str] = (), *, quick: bool = 
     TensorFlow is imported only if the job has transforms, an encoder or code of your own to check,
     and with `quick=True` never.
     """
-    checked = check_quickly(
-        load_config(job, [overrides] if isinstance(overrides, str) else overrides), Progress()
-    )
+    checked = check_quickly(load_config(job, [overrides] if isinstance(overrides, str) else overrides), Progress())
     return Job(check_fully(checked) if checked.needs_trial and not quick else checked)
 
 
@@ -69,9 +67,7 @@ class Job:
 
         batches = feed(self._checked, self._checked.splits, split, self.plan, Progress())
         steps = self.plan.steps_per_epoch
-        return (
-            batches.training(epoch * steps, (epoch + 1) * steps) if split == "train" else batches.evaluation()
-        )
+        return batches.training(epoch * steps, (epoch + 1) * steps) if split == "train" else batches.evaluation()
 
     def train(self, *, fresh: bool = False) -> "Run":
         """Trains, or resumes. Raises `Interrupted` after a signal, and `TrainingFailed` on a NaN loss."""
@@ -132,9 +128,7 @@ class Run:
                 values = model.classify(rasters)
         except BadFile as error:
             fix = "give height × width × channels, with all bands of the training files"
-            raise refusal(
-                "band-count", f"the array of shape {pixels.shape} does not fit: {error}", fix
-            ) from error
+            raise refusal("band-count", f"the array of shape {pixels.shape} does not fit: {error}", fix) from error
         return values if probabilities else np.asarray(model.decode(values))
 
 

@@ -85,9 +85,7 @@ def _from_slurm(environment: Mapping[str, str]) -> Cluster:
     tasks = [int(count) for count, times in spread for _ in range(int(times or 1))]
     # Jobs that share a node get different ports, all below the range that the system hands out.
     port = 20000 + int(environment["SLURM_JOB_ID"]) % 750 * 16
-    addresses = [
-        f"{host}:{port + slot}" for host, count in zip(hosts, tasks, strict=True) for slot in range(count)
-    ]
+    addresses = [f"{host}:{port + slot}" for host, count in zip(hosts, tasks, strict=True) for slot in range(count)]
     return Cluster(tuple(addresses), int(environment["SLURM_PROCID"]))
 
 

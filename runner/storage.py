@@ -124,9 +124,7 @@ def upload(source: Path, url: str, last: str | None = None) -> None:
     with bucket(url) as (filesystem, root), ThreadPoolExecutor(_TRANSFERS) as pool:
 
         def put(path: Path) -> None:
-            filesystem.put_file(
-                str(path), root if path == source else f"{root}/{path.relative_to(source).as_posix()}"
-            )
+            filesystem.put_file(str(path), root if path == source else f"{root}/{path.relative_to(source).as_posix()}")
 
         list(pool.map(put, [path for path in files if path.name != last]))
         if last:

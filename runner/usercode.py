@@ -108,9 +108,7 @@ def load(reference: str, key: str) -> Any:
 
 
 def failure(key: str, doing: str, error: BaseException) -> JobError:
-    return refusal(
-        "code-fails", f"{key}: {doing} raised {cause(error)}", f"correct the code that {key} names"
-    )
+    return refusal("code-fails", f"{key}: {doing} raised {cause(error)}", f"correct the code that {key} names")
 
 
 def _make_importable(folder: Path) -> None:

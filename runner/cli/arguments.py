@@ -15,24 +15,18 @@ class _Parser(argparse.ArgumentParser):
 
 def _command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
     """`handler` is `module:function` within this package, and is imported only when chosen."""
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=summary, allow_abbrev=False
-    )
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     parser.set_defaults(handler=handler, json=False)
     return parser
 
 
 def _job_command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
     parser = _command(commands, name, handler, summary)
-    parser.add_argument(
-        "words", nargs="*", metavar="[JOB] key=value", help="a job file, and overrides that beat it"
-    )
+    parser.add_argument("words", nargs="*", metavar="[JOB] key=value", help="a job file, and overrides that beat it")
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the composed job and stop")
     parser.add_argument("--resolve", action="store_true", help="as in Hydra; --cfg always resolves")
     parser.add_argument("--package", "-p", help="with --cfg, print only this section")
-    parser.add_argument(
-        "--config-dir", "-cd", action="append", default=[], help="a folder with more config groups"
-    )
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], help="a folder with more config groups")
     parser.add_argument("--config-name", "-cn", help="the job file's name within --config-dir")
     parser.epilog = (
         "groups: data=pairs|folders|manifest|tfrecord|arrays model=unet|fpn|cnn|custom device=auto|cpu|gpu|tpu "
@@ -72,12 +66,8 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     train.add_argument("--fresh", action="store_true", help="start anew rather than resume")
     train.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
-    evaluate = _run_command(
-        commands, "evaluate", "runs:evaluate", "score a run on a stored split or other data"
-    )
-    evaluate.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="such as data.images=… data.targets=…"
-    )
+    evaluate = _run_command(commands, "evaluate", "runs:evaluate", "score a run on a stored split or other data")
+    evaluate.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.images=… data.targets=…")
     evaluate.add_argument("--split", choices=["train", "val", "test"], help="a stored split; by default test")
     evaluate.add_argument("--out", help="by default RUN_DIR/evaluations/<split>")
     evaluate.add_argument("--flips", action="store_true", help="average over flipped copies")
@@ -98,9 +88,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     cache = _job_command(commands, "cache", "cache:cache", "list the cache, or clear it")
     cache.add_argument("--clear", action="store_true", help="remove what can be rebuilt from the data")
-    cache.add_argument(
-        "--older-than", type=float, default=0, metavar="DAYS", help="only what was last used before"
-    )
+    cache.add_argument("--older-than", type=float, default=0, metavar="DAYS", help="only what was last used before")
     return parser, commands.choices
 
 

@@ -26,14 +26,10 @@ def _size(path: Path) -> int:
 
 
 def _entries(root: Path) -> list[tuple[Path, str]]:
-    found = [
-        (root / kind, name) for kind, name in _KINDS.items() if kind != "prepared" and (root / kind).exists()
-    ]
+    found = [(root / kind, name) for kind, name in _KINDS.items() if kind != "prepared" and (root / kind).exists()]
     for folder in filter(Path.is_dir, sorted((root / "prepared").glob("*"))):
         manifest = folder / MANIFEST
-        found.append(
-            (folder, storage.read_json(manifest)["description"] if manifest.exists() else _KINDS["prepared"])
-        )
+        found.append((folder, storage.read_json(manifest)["description"] if manifest.exists() else _KINDS["prepared"]))
     return found
 
 

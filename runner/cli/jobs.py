@@ -98,8 +98,6 @@ def train(arguments: Namespace, console: Console) -> None:
 def show_metrics(metrics: dict[str, float], console: Console) -> None:
     for split in dict.fromkeys(key.partition("/")[0] for key in metrics):
         shown = (
-            f"{key} {value:.4f}"
-            for key, value in metrics.items()
-            if key.count("/") == 1 and key.startswith(split)
+            f"{key} {value:.4f}" for key, value in metrics.items() if key.count("/") == 1 and key.startswith(split)
         )
         console.say("  ".join(shown))

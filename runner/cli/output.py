@@ -60,14 +60,11 @@ class Console(Progress):
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         """Aligned columns. A third and last column is a remark, and is dimmed."""
         widths = [
-            max((len(cell) for cell in column if len(cell) <= 44), default=0)
-            for column in zip(*rows, strict=True)
+            max((len(cell) for cell in column if len(cell) <= 50), default=0) for column in zip(*rows, strict=True)
         ]
         for row in rows:
             cells = [f"  {cell:<{width}}" for cell, width in zip(row, widths, strict=True)]
-            _print(
-                sys.stdout, [("".join(cells[:-1]), ""), (cells[-1].rstrip(), "dim" if len(row) == 3 else "")]
-            )
+            _print(sys.stdout, [("".join(cells[:-1]), ""), (cells[-1].rstrip(), "dim" if len(row) == 3 else "")])
 
     def update(self, activity: str, done: int, total: int, detail: str = "") -> None:
         now = time.monotonic()
@@ -91,9 +88,7 @@ class Console(Progress):
 
             columns = ("{task.description}", progress.BarColumn(20), "{task.fields[text]}")
             screen = console.Console(stderr=True)
-            self._bar = progress.Progress(
-                *columns, console=screen, transient=True, redirect_stdout=sys.stdout.isatty()
-            )
+            self._bar = progress.Progress(*columns, console=screen, transient=True, redirect_stdout=sys.stdout.isatty())
             self._bar.add_task(activity, total=total, text=text)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done, text=text)

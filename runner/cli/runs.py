@@ -16,9 +16,7 @@ from runner.workflow import evaluating
 
 def evaluate(arguments: Namespace, console: Console) -> None:
     folder = RunFolder.existing(arguments.run)
-    scores = evaluating.evaluate(
-        folder, arguments.overrides, arguments.split, arguments.out, arguments.flips, console
-    )
+    scores = evaluating.evaluate(folder, arguments.overrides, arguments.split, arguments.out, arguments.flips, console)
     if arguments.json:
         console.emit({"ok": True, **scores})
         return
@@ -50,9 +48,7 @@ def predict(arguments: Namespace, console: Console) -> None:
     runs, inputs = [first, *filter(_is_run, rest)], [word for word in rest if not _is_run(word)]
     folders = [RunFolder.existing(location) for location in runs]
     if not inputs:
-        raise refusal(
-            "usage", "there is nothing to predict for", "give a file, folder or glob after the run folder"
-        )
+        raise refusal("usage", "there is nothing to predict for", "give a file, folder or glob after the run folder")
     data = evaluating.stored_config(folders[0]).data
     import_tensorflow()
     from runner.inference.ensemble import Ensemble

@@ -19,9 +19,7 @@ from runner.findings import refusal
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def load_config(
-    job: JobSource = None, arguments: Sequence[str] = (), config_dirs: Sequence[str] = ()
-) -> JobConfig:
+def load_config(job: JobSource = None, arguments: Sequence[str] = (), config_dirs: Sequence[str] = ()) -> JobConfig:
     return parse(compose(job, arguments, config_dirs))
 
 
@@ -107,8 +105,4 @@ def _resolve(tree: keys.Tree) -> keys.Tree:
 
 
 def _same_keys(model: Any, values: Any) -> Any:
-    return (
-        {name: _same_keys(each, values[name]) for name, each in model.items()}
-        if isinstance(model, dict)
-        else values
-    )
+    return {name: _same_keys(each, values[name]) for name, each in model.items()} if isinstance(model, dict) else values

@@ -15,9 +15,7 @@ def _data_kind(block: keys.Tree) -> str:
         return "arrays"
     if block.get("files"):
         names = block["files"] if isinstance(block["files"], list) else [block["files"]]
-        is_array = any(
-            mark in str(name).lower().rpartition("/")[2] for name in names for mark in _ARRAY_MARKS
-        )
+        is_array = any(mark in str(name).lower().rpartition("/")[2] for name in names for mark in _ARRAY_MARKS)
         return "arrays" if is_array else "tfrecord"
     return "pairs"
 
@@ -25,11 +23,7 @@ def _data_kind(block: keys.Tree) -> str:
 def _implied(group: str, block: keys.Tree) -> object:
     """The block's kind: stated, or else evident from its other keys."""
     kind = block.get("kind", "auto")
-    if (
-        kind == "auto"
-        and group == "data"
-        and block.keys() & {"images", "root", "manifest", "files", "dataset"}
-    ):
+    if kind == "auto" and group == "data" and block.keys() & {"images", "root", "manifest", "files", "dataset"}:
         return _data_kind(block)
     if kind == "auto" and group == "model" and block.get("builder"):
         return "custom"
@@ -63,10 +57,5 @@ def applies(key: str, kind: object) -> bool:
     if not limited_to or kind == "auto":
         return True
     group = key.partition(".")[0]
-    known = {
-        each
-        for name, field in keys.LEAVES.items()
-        if name.startswith(group)
-        for each in trait(field, "kinds")
-    }
+    known = {each for name, field in keys.LEAVES.items() if name.startswith(group) for each in trait(field, "kinds")}
     return kind in limited_to or kind not in tuple(known | {"cpu", "local"})

@@ -30,9 +30,7 @@ class SearchPath:
 
     def option(self, group: str, name: object) -> Path | None:
         files = (folder / group / f"{name}.yaml" for folder in self.folders)
-        return next(
-            (file for file in files if re.fullmatch(r"[\w./-]{1,200}", str(name)) and file.is_file()), None
-        )
+        return next((file for file in files if re.fullmatch(r"[\w./-]{1,200}", str(name)) and file.is_file()), None)
 
     def read(self, file: Path, package: str) -> tuple[keys.Tree, dict[str, Any]]:
         """A file's content, with short forms spelt out and paths made absolute, and its Hydra header."""

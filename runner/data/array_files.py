@@ -41,15 +41,7 @@ def open_arrays(path: str, cache: Path) -> dict[str, np.ndarray]:
                 for name in archive.namelist()
                 if name.endswith(".npy")
             }
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        SyntaxError,
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-    ) as error:
+    except (OSError, EOFError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error, struct.error) as error:
         raise BadFile(f"it cannot be read as arrays of numbers: {error}") from error
 
 
@@ -72,9 +64,7 @@ def _convert_idx(path: str, target: Path) -> None:
             raise BadFile("it is not an NPY, NPZ or IDX file")
         shape = struct.unpack(f">{rank}I", source.read(4 * rank))
         dtype = np.dtype(_IDX_TYPES[kind])
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
         start = file.tell()
         shutil.copyfileobj(source, file)
         if file.tell() - start != math.prod(shape) * dtype.itemsize or 0 in shape:

@@ -55,9 +55,7 @@ def channel_map(bands: int, has_alpha: bool, is_photo: bool, layer: Layer) -> li
 
 def read_bands(rasters: Sequence[Raster], window: Window | None, bands: Bands) -> np.ndarray:
     """The selected bands. Where values are missing the result is float32, with NaN there."""
-    parts = [
-        _read_layer(raster, window, layer, bands) for raster, layer in zip(rasters, bands.layers, strict=True)
-    ]
+    parts = [_read_layer(raster, window, layer, bands) for raster, layer in zip(rasters, bands.layers, strict=True)]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
     return pixels if bands.selected == tuple(range(bands.channels)) else pixels.take(bands.selected, axis=-1)
 

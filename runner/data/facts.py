@@ -112,9 +112,7 @@ def survey_image(raster: Raster, window: Window | None, nodata: float | None) ->
     holds_data = raster.alpha and not raster.plain_format and stats[-1, 3] < opaque_value(raster.dtype)
     photo, alpha = raster.photo and not holds_data, raster.alpha and not holds_data
     header = _header(raster, digest, nodata)
-    return ImageFacts(
-        header, raster.bands, raster.dtype.name, bool(photo), bool(alpha), stats.tobytes().hex()
-    )
+    return ImageFacts(header, raster.bands, raster.dtype.name, bool(photo), bool(alpha), stats.tobytes().hex())
 
 
 def opaque_value(dtype: np.dtype[Any] | str) -> float:
@@ -136,11 +134,7 @@ def whole_numbers(values: np.ndarray, nodata: float | None) -> np.ndarray:
     if (present != np.rint(present)).any() or np.abs(present).max() >= 2**31:
         fix = "for continuous targets set task=image_to_image; to make them binary set data.threshold=0.5"
         raise BadFile("it holds fractions, which are not classes", "mask-continuous", fix)
-    return (
-        present.astype(np.int32)
-        if absent is None
-        else np.where(absent, MISSING_VALUE, present.astype(np.int32))
-    )
+    return present.astype(np.int32) if absent is None else np.where(absent, MISSING_VALUE, present.astype(np.int32))
 
 
 def thresholded(raster: Raster, window: Window | None, threshold: float) -> np.ndarray:
@@ -172,15 +166,11 @@ def survey_mask(raster: Raster, window: Window | None, threshold: float | None) 
     has_palette = raster.palette is not None and threshold is None
     kind = "palette" if has_palette else "colour" if counts["colour"] else "value"
     if kind == "colour":
-        counts["colour"].update(
-            {min(max(value, 0), 255) * 0x010101: n for value, n in counts["value"].items()}
-        )
+        counts["colour"].update({min(max(value, 0), 255) * 0x010101: n for value, n in counts["value"].items()})
     common = tuple(sorted(counts["colour" if kind == "colour" else "value"].most_common(MOST_MASK_VALUES)))
     colours, palette = tuple[int, ...](), ""
     if has_palette and raster.palette is not None:
-        colours = tuple(
-            pack_colours(raster.palette.take([index for index, _ in common], 0, mode="clip")).tolist()
-        )
+        colours = tuple(pack_colours(raster.palette.take([index for index, _ in common], 0, mode="clip")).tolist())
         palette = xxhash.xxh3_64_hexdigest(raster.palette.tobytes())
         digest.update(palette.encode())
     return MaskFacts(_header(raster, digest, raster.nodata), kind, common, colours, palette, bool(blurred))
@@ -199,10 +189,6 @@ def _has_thin_values(codes: np.ndarray, counts: dict[int, int]) -> bool:
     if len(counts) < 10:
         return False
     corner = codes[:-1, :-1]
-    solid = _count(
-        corner[(corner == codes[1:, :-1]) & (corner == codes[:-1, 1:]) & (corner == codes[1:, 1:])]
-    )
+    solid = _count(corner[(corner == codes[1:, :-1]) & (corner == codes[:-1, 1:]) & (corner == codes[1:, 1:])])
     thin = [count for value, count in counts.items() if solid.get(value, 0) < 0.2 * count]
-    return (
-        len(thin) >= 8 and 2 * len(thin) > len(counts) and (sum(thin) < 0.7 * codes.size or len(thin) > 100)
-    )
+    return len(thin) >= 8 and 2 * len(thin) > len(counts) and (sum(thin) < 0.7 * codes.size or len(thin) > 100)

@@ -29,9 +29,7 @@ def take_inventory(request: Request, progress: Progress) -> Inventory:
     surveyed = survey(samples, request, progress)
     if not surveyed:
         if not request.findings.refused:
-            request.findings.error(
-                "data-missing", "no usable sample is left", "check the data's paths and files"
-            )
+            request.findings.error("data-missing", "no usable sample is left", "check the data's paths and files")
         raise JobError(request.findings)
     return Inventory(surveyed, block)
 

@@ -42,9 +42,7 @@ class Labels(Frozen):
     counts: tuple[int, ...] = ()  # training pixels or samples, by class
 
     def show(self, code: int) -> str:
-        return (
-            "NaN" if code == MISSING_VALUE else colour_name(code) if self.encoding == "colour" else str(code)
-        )
+        return "NaN" if code == MISSING_VALUE else colour_name(code) if self.encoding == "colour" else str(code)
 
     @functools.cached_property
     def _ids(self) -> dict[int, int]:
@@ -57,9 +55,7 @@ class Labels(Frozen):
             return self._ids.get(code)
         known = np.array([each for each in self._ids if each != MISSING_VALUE])
         if self.encoding == "colour":
-            distances = ((unpack_colours(known).astype(int) - unpack_colours(np.array(code))) ** 2).sum(
-                axis=1
-            )
+            distances = ((unpack_colours(known).astype(int) - unpack_colours(np.array(code))) ** 2).sum(axis=1)
         else:
             distances = np.abs(known - code)
         return self._ids[int(known[distances.argmin()])]
@@ -87,9 +83,7 @@ class Labels(Frozen):
         pixels = raster.read_stored(window) if self.encoding == "value" else raster.read(window)
         if self.encoding != "colour":
             if pixels.shape[-1] >= 3 and (pixels[..., 1:3] != pixels[..., :1]).any():
-                raise BadFile(
-                    "it holds colours, and the classes are values", "class-unknown", "save it as values"
-                )
+                raise BadFile("it holds colours, and the classes are values", "class-unknown", "save it as values")
             return whole_numbers(pixels[..., 0], raster.nodata)
         if pixels.shape[-1] >= 3:
             return pack_colours(pixels)

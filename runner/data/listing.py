@@ -95,9 +95,7 @@ def _expand(location: str, wanted: Callable[[str], bool], skipped: list[str]) ->
     root = next(str(parent) for parent in Path(location).parents if parent.is_dir())
     pattern = os.path.relpath(location, root)
     # Extensions match in any case.
-    pattern = re.sub(
-        r"(?<=\.)[A-Za-z]+$", lambda m: "".join(f"[{c.lower()}{c.upper()}]" for c in m[0]), pattern
-    )
+    pattern = re.sub(r"(?<=\.)[A-Za-z]+$", lambda m: "".join(f"[{c.lower()}{c.upper()}]" for c in m[0]), pattern)
     paths: list[str] = []
     for match in glob.glob(pattern, root_dir=root, recursive=True):
         path = os.path.normpath(os.path.join(root, match))
@@ -112,9 +110,7 @@ def _expand(location: str, wanted: Callable[[str], bool], skipped: list[str]) ->
 
 def _walk(folder: str, wanted: Callable[[str], bool], skipped: list[str]) -> list[str]:
     def refuse(error: OSError) -> None:
-        raise refusal(
-            "data-missing", f"{error.filename} cannot be listed: {error.strerror}", "make it readable"
-        )
+        raise refusal("data-missing", f"{error.filename} cannot be listed: {error.strerror}", "make it readable")
 
     paths = []
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=refuse):
@@ -125,9 +121,7 @@ def _walk(folder: str, wanted: Callable[[str], bool], skipped: list[str]) -> lis
         folders[:] = [
             name
             for name in folders
-            if name[0] != "."
-            and name not in _LITTER_FOLDERS
-            and not here.is_relative_to(Path(parent, name).resolve())
+            if name[0] != "." and name not in _LITTER_FOLDERS and not here.is_relative_to(Path(parent, name).resolve())
         ]
         for name in names:
             (paths if wanted(name) and name[0] != "." else skipped).append(os.path.join(parent, name))
@@ -139,11 +133,7 @@ def _nothing_found(key: str, given: str, root: str, skipped: list[str]) -> Excep
         message = f"{key}: {given} holds no file that can be read as data"
         return refusal("data-missing", message, f"point {key} at the folder with the data", sorted(skipped))
     entries = sorted(os.listdir(root))
-    match = (
-        nearest(os.path.relpath(given, root).split(os.sep)[0], entries)
-        if not storage.is_remote(given)
-        else None
-    )
+    match = nearest(os.path.relpath(given, root).split(os.sep)[0], entries) if not storage.is_remote(given) else None
     fix = f"did you mean {os.path.join(root, match)}?" if match else f"correct {key}"
     held = ", ".join(entries[:8]) + (", …" if len(entries) > 8 else "") or "nothing"
     return refusal("data-missing", f"{key}: nothing matches {given}; {root} holds {held}", fix)

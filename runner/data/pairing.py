@@ -12,9 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-TARGET_WORDS = (
-    r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|otations?)?|targets?"
-)
+TARGET_WORDS = r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|otations?)?|targets?"
 IMAGE_WORDS = r"images?|imgs?|inputs?"
 _ROLE_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS}|{IMAGE_WORDS})(?![a-z])")
 _TARGET_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS})(?![a-z])")
@@ -57,10 +55,7 @@ def pair(left: Sequence[str], right: Sequence[str]) -> Pairing:
     for reduce_left, reduce_right in _reductions(*stems):
         reduced = [list(map(reduce_left, stems[0])), list(map(reduce_right, stems[1]))]
         for left_folders, right_folders in zip(*folders, strict=True):
-            keys = (
-                list(zip(left_folders, reduced[0], strict=True)),
-                list(zip(right_folders, reduced[1], strict=True)),
-            )
+            keys = (list(zip(left_folders, reduced[0], strict=True)), list(zip(right_folders, reduced[1], strict=True)))
             found = _match(*keys)
             if (found.matched, len(found.pairs)) > (best.matched, len(best.pairs)):
                 best = found
@@ -105,14 +100,10 @@ def _without_zeros(text: str) -> str:
 def _folder_keys(paths: Sequence[str]) -> list[list[str]]:
     """Each file's folder: without role words; also without what all files share; and not at all."""
     folders = [posixpath.dirname(path) for path in paths]
-    parts = {
-        folder: list(filter(None, map(_without_role, _folded(folder).split("/")))) for folder in set(folders)
-    }
+    parts = {folder: list(filter(None, map(_without_role, _folded(folder).split("/")))) for folder in set(folders)}
     shared = set.intersection(*map(set, parts.values())) if parts else set()
     plain = {folder: "/".join(names) for folder, names in parts.items()}
-    varying = {
-        folder: "/".join(name for name in names if name not in shared) for folder, names in parts.items()
-    }
+    varying = {folder: "/".join(name for name in names if name not in shared) for folder, names in parts.items()}
     return [[plain[each] for each in folders], [varying[each] for each in folders], [""] * len(folders)]
 
 
@@ -121,9 +112,7 @@ def _affixes(stems: list[str], from_end: bool) -> list[str]:
     tokens = [_TOKEN.findall(stem) for stem in stems[:: max(1, len(stems) // 500)]]
     found = [""]
     for depth in range(1, _DEEPEST_AFFIX + 1):
-        runs = Counter(
-            "".join(each[-depth:] if from_end else each[:depth]) for each in tokens if len(each) >= depth
-        )
+        runs = Counter("".join(each[-depth:] if from_end else each[:depth]) for each in tokens if len(each) >= depth)
         affix, count = runs.most_common(1)[0] if runs else ("", 0)
         if 2 * count <= len(tokens):
             break
@@ -145,18 +134,13 @@ def _stripper(prefix: str, suffix: str) -> Callable[[str], str]:
 
 
 def _reductions(left: list[str], right: list[str]) -> list[tuple[Callable[[str], str], Callable[[str], str]]]:
-    ways: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
-        (str, str),
-        (_without_role, _without_role),
-    ]
+    ways: list[tuple[Callable[[str], str], Callable[[str], str]]] = [(str, str), (_without_role, _without_role)]
     options = [list(product(_affixes(side, False), _affixes(side, True))) for side in (left, right)]
     for ours, theirs in sorted(product(*options), key=lambda both: len("".join(both[0] + both[1]))):
         # Different numbers are different things: tile_1_5 is not tile_2_5.
         numbers_differ = _numbers(ours) and _numbers(theirs) and _numbers(ours) != _numbers(theirs)
         shares_affix = any(one and one == other for one, other in zip(ours, theirs, strict=True))
-        if not (
-            numbers_differ or shares_affix or _cuts_a_number(left, ours) or _cuts_a_number(right, theirs)
-        ):
+        if not (numbers_differ or shares_affix or _cuts_a_number(left, ours) or _cuts_a_number(right, theirs)):
             ways.append((_stripper(*ours), _stripper(*theirs)))
     return ways + [(_chain(one), _chain(other)) for one, other in ways]
 

@@ -58,9 +58,7 @@ def scan(path: str) -> Iterator[tuple[int, bytes]]:
         while head := file.read(12):
             offset = file.tell()
             if not starts_a_record(head):
-                raise BadFile(
-                    "it is not a TFRecord file" if offset <= 12 else f"it is damaged at byte {offset:,}"
-                )
+                raise BadFile("it is not a TFRecord file" if offset <= 12 else f"it is damaged at byte {offset:,}")
             (length,) = struct.unpack("<Q", head[:8])
             if offset + length + 4 > size:
                 raise BadFile("it ends in the middle of a record")

@@ -28,9 +28,7 @@ def split_samples(samples: Sequence[Surveyed], config: SplitConfig, findings: Fi
         findings.error("split-fractions", message, "set data.split.val=0.15 data.split.test=0.15")
     if config.fold >= (config.folds or 1):
         message = f"data.split.fold={config.fold} does not exist with data.split.folds={config.folds}"
-        findings.error(
-            "split-fractions", message, f"set data.split.folds={config.fold + 1}; folds count from 0"
-        )
+        findings.error("split-fractions", message, f"set data.split.folds={config.fold + 1}; folds count from 0")
         config = config.model_copy(update={"fold": 0})
     groups = _groups(samples, config, findings)
     splits = _own_splits(samples, config, findings)
@@ -63,9 +61,7 @@ def _own_splits(samples: Sequence[Surveyed], config: SplitConfig, findings: Find
     for each in samples:
         splits[each.sample.split or "train"].append(each)
     if not splits["train"]:
-        findings.warn(
-            "split-own", "no sample is marked for training, so the data's own split names are not used"
-        )
+        findings.warn("split-own", "no sample is marked for training, so the data's own split names are not used")
         return {
             "train": [each._replace(sample=replace(each.sample, split=None)) for each in samples],
             "val": [],
@@ -80,9 +76,7 @@ def _own_splits(samples: Sequence[Surveyed], config: SplitConfig, findings: Find
         findings.note("split-own", f"the data's own splits are kept: {sizes}")
     for name, share in (("val", config.val or config.folds), ("test", config.test)):
         if splits[name] and not share:
-            findings.note(
-                "split-own", f"data.split.{name}=0 leaves out {counted(len(splits[name]), 'sample')}"
-            )
+            findings.note("split-own", f"data.split.{name}=0 leaves out {counted(len(splits[name]), 'sample')}")
             splits[name] = []
     return splits
 
@@ -108,9 +102,7 @@ def _groups(samples: Sequence[Surveyed], config: SplitConfig, findings: Findings
         message = f"data.split.group={config.group} does not match {counted(len(unmatched), 'sample')}"
         findings.error("split-group", message, "change the pattern so that it matches every path", unmatched)
     elif len(set(groups.values())) == 1 and (config.val or config.test):
-        message = (
-            f"data.split.group={config.group} puts every sample in one group, {next(iter(groups.values()))!r}"
-        )
+        message = f"data.split.group={config.group} puts every sample in one group, {next(iter(groups.values()))!r}"
         findings.error("split-group", message, "capture the part of the path that differs between groups")
     return groups
 
@@ -133,9 +125,7 @@ def _units(samples: Sequence[Surveyed], groups: dict[str, str]) -> list[tuple[st
     units = defaultdict(list)
     for index, each in enumerate(samples):
         units[root(index)].append(each)
-    return [
-        (min(groups.get(each.sample.id, each.sample.id) for each in unit), unit) for unit in units.values()
-    ]
+    return [(min(groups.get(each.sample.id, each.sample.id) for each in unit), unit) for unit in units.values()]
 
 
 def _ranked(units: list[tuple[str, Unit]], seed: int) -> list[Unit]:
@@ -193,16 +183,12 @@ def _warn_of_leaks(splits: Splits, groups: dict[str, str], findings: Findings) -
 
     if leaks := [found for found in copies if len({name for name, _ in found}) > 1]:
         message = f"{counted(len(leaks), 'image')} occur in more than one of the data's own splits"
-        findings.warn(
-            "split-leak", message, "remove the copies, or the scores will be too good", listed(leaks)
-        )
+        findings.warn("split-leak", message, "remove the copies, or the scores will be too good", listed(leaks))
     if clashes := [found for found in copies if len({each.target_digest for _, each in found}) > 1]:
         message = f"{counted(len(clashes), 'image')} occur more than once, with different targets"
         findings.warn("duplicate-targets", message, "keep the copy whose target is right", listed(clashes))
     if len(copies) > len(leaks):
-        message = (
-            f"{counted(len(copies) - len(leaks), 'image')} occur more than once; the copies share a split"
-        )
+        message = f"{counted(len(copies) - len(leaks), 'image')} occur more than once; the copies share a split"
         findings.note("duplicates", message)
     if spanning := sorted(group for group, names in by_group.items() if len(names) > 1):
         message = f"{counted(len(spanning), 'group')} span the data's own splits, which are kept as they are"

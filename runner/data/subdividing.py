@@ -30,9 +30,7 @@ def by_page(samples: list[Sample], request: Request) -> list[Sample]:
             for page in range(counts[0]):
                 files = [replace(each, page=page) for each in sample.rasters if isinstance(each, File)]
                 images, target = tuple(files[: len(sample.images)]), files[-1] if sample.target else None
-                result.append(
-                    replace(sample, id=f"{sample.id}#{page}", images=images, target=target, group=group)
-                )
+                result.append(replace(sample, id=f"{sample.id}#{page}", images=images, target=target, group=group))
     if uneven:
         message = f"{counted(len(uneven), 'stack')} with another number of pages than the target"
         request.findings.error("size-mismatch", message, "save one target page for each image page", uneven)
@@ -67,11 +65,7 @@ def block_side(samples: list[Sample], request: Request) -> int:
     if data.split.block != "auto":
         return data.split.block
     has_own_val = any(sample.split == "val" for sample in samples)
-    if (
-        len(samples) >= _FEWEST_SCENES
-        or has_own_val
-        or not (data.split.val or data.split.test or data.split.folds)
-    ):
+    if len(samples) >= _FEWEST_SCENES or has_own_val or not (data.split.val or data.split.test or data.split.folds):
         return 0
     area = sum(math.prod(_size(sample, request) or (0, 0)) for sample in samples)
     side = min(2048, 2 ** int(math.log2(max(1, area / _BLOCKS_WANTED)) / 2))

@@ -72,9 +72,7 @@ def survey(samples: Sequence[Sample], request: Request, progress: Progress) -> l
     for (code, fix), files in bad.items():
         _report(code, fix, list(dict.fromkeys(files)), request)
     return [
-        Surveyed(sample, stamp, *known[stamp])
-        for stamp, sample in zip(stamps, samples, strict=True)
-        if stamp in known
+        Surveyed(sample, stamp, *known[stamp]) for stamp, sample in zip(stamps, samples, strict=True) if stamp in known
     ]
 
 
@@ -126,18 +124,13 @@ def _load(path: Path, task: str) -> dict[str, Any]:
         return ImageFacts(header(row[0]), row[1], sys.intern(row[2]), *row[3:])
 
     def mask(row: list[Any]) -> MaskFacts:
-        return MaskFacts(
-            header(row[0]), sys.intern(row[1]), tuple(map(tuple, row[2])), tuple(row[3]), *row[4:]
-        )
+        return MaskFacts(header(row[0]), sys.intern(row[1]), tuple(map(tuple, row[2])), tuple(row[3]), *row[4:])
 
     known = {}
     # A damaged cache only costs the time to survey again.
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError), path.open() as file:
         for stamp, images, target in map(json.loads, file):
-            known[stamp] = (
-                tuple(map(image, images)),
-                target and (mask if task == "segmentation" else image)(target),
-            )
+            known[stamp] = (tuple(map(image, images)), target and (mask if task == "segmentation" else image)(target))
     return known
 
 

@@ -52,13 +52,9 @@ def read_table(path: Path, header_names: Collection[str]) -> Table:
                 rows.append((line, cells))
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise refusal(
-            "table-format", f"{path}, row {line}: {error}", "close the quote in that row"
-        ) from error
+        raise refusal("table-format", f"{path}, row {line}: {error}", "close the quote in that row") from error
     header = rows[0][1]
-    return Table(
-        header, [(line, cells) for line, cells in rows[1:] if cells != header and not _is_comment(cells)]
-    )
+    return Table(header, [(line, cells) for line, cells in rows[1:] if cells != header and not _is_comment(cells)])
 
 
 def _is_comment(cells: list[str]) -> bool:

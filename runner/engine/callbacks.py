@@ -52,16 +52,12 @@ def _create(component: Component) -> Any:
         elif inspect.isfunction(found):
             function = found
             inspect.signature(function).bind(0, {}, **component.args)
-            found = keras.callbacks.LambdaCallback(
-                on_epoch_end=lambda *given: function(*given, **component.args)
-            )
+            found = keras.callbacks.LambdaCallback(on_epoch_end=lambda *given: function(*given, **component.args))
     except Exception as error:
         raise usercode.failure("train.callbacks", f"setting up {component.label}", error) from error
     for kind, key in _REPLACED.items():
         if isinstance(found, kind):
-            raise refusal(
-                "callback", f"train.callbacks: {kind.__name__} works only in Model.fit", f"use {key} instead"
-            )
+            raise refusal("callback", f"train.callbacks: {kind.__name__} works only in Model.fit", f"use {key} instead")
     if not any(hasattr(found, event) for event in _EVENTS):
         message = f"train.callbacks: {component.label} would never be called"
         raise refusal("callback", message, f"give it one of the methods {', '.join(_EVENTS)}")

@@ -71,9 +71,7 @@ def _tpu_strategy(device: Device, name: str) -> Strategy:
         fix = "check device.name, and that this is the environment of requirements/tpu.txt"
         raise refusal("device-missing", f"the TPU {name} cannot be started: {cause(error)}", fix) from error
     if strategy.num_replicas_in_sync != device.replicas:
-        message = (
-            f"a {device.type} has {device.replicas} devices, and this TPU has {strategy.num_replicas_in_sync}"
-        )
+        message = f"a {device.type} has {device.replicas} devices, and this TPU has {strategy.num_replicas_in_sync}"
         raise refusal("device-missing", message, "set device.type to this TPU's type")
     return strategy
 

@@ -61,9 +61,7 @@ class Loop:
 
     def run(self, train: Feed, val: Feed | None) -> Checkpoint:
         plan, standing = self.plan, self.standing
-        self.callbacks.attach(
-            self.trainer.computation.network, {"epochs": plan.epochs, "steps": plan.steps_per_epoch}
-        )
+        self.callbacks.attach(self.trainer.computation.network, {"epochs": plan.epochs, "steps": plan.steps_per_epoch})
         self.callbacks.call("on_train_begin", {})
         first, batches = standing.step, None
         while standing.step < plan.total_steps and not standing.stopped:
@@ -71,9 +69,7 @@ class Loop:
                 self._save()
                 raise Interrupted(f"stopped after step {standing.step:,} of {plan.total_steps:,}")
             if batches is None:
-                batches = self.trainer.distribute(
-                    lambda s: train.training(first, plan.total_steps, s), plan.batch_size
-                )
+                batches = self.trainer.distribute(lambda s: train.training(first, plan.total_steps, s), plan.batch_size)
             self._take_steps(batches, is_first=standing.step == first)
             ends_epoch = standing.step % plan.steps_per_epoch == 0
             if ends_epoch:
@@ -90,30 +86,21 @@ class Loop:
         if position == 0:
             self.callbacks.call("on_epoch_begin", epoch, {})
         every = self.config.checkpoint_every or plan.total_steps
-        count = min(
-            plan.device.steps_per_call, plan.steps_per_epoch - position, every - standing.step % every
-        )
+        count = min(plan.device.steps_per_call, plan.steps_per_epoch - position, every - standing.step % every)
         self.profiler.before(standing.step + 1, standing.step + count)
         started = time.monotonic()
         log, waited = self.trainer.train(batches, count, frozen=epoch < plan.model.freeze_epochs)
         if not is_first or plan.steps_per_epoch <= count:  # the first call also traces and compiles
             self._timed += count * plan.batch_size, time.monotonic() - started, 0 if is_first else waited
         log_every = math.ceil(plan.total_steps / _MOST_LOGGED_STEPS)
-        for loss, weight, rate in zip(
-            *(log[name].tolist() for name in ("loss", "weight", "lr")), strict=True
-        ):
+        for loss, weight, rate in zip(*(log[name].tolist() for name in ("loss", "weight", "lr")), strict=True):
             if not math.isfinite(loss):
                 raise _diverged(f"the loss became {loss} at step {standing.step + 1:,}")
             standing.step += 1
-            standing.loss_sum, standing.loss_weight = (
-                standing.loss_sum + loss * weight,
-                standing.loss_weight + weight,
-            )
+            standing.loss_sum, standing.loss_weight = (standing.loss_sum + loss * weight, standing.loss_weight + weight)
             if standing.step % log_every == 0:
                 self.recorder.log(standing.step, {"train/loss": loss, "train/lr": rate})
-            self.callbacks.call(
-                "on_train_batch_end", (standing.step - 1) % plan.steps_per_epoch, {"loss": loss}
-            )
+            self.callbacks.call("on_train_batch_end", (standing.step - 1) % plan.steps_per_epoch, {"loss": loss})
         speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
         detail = f"epoch {epoch + 1}/{plan.epochs}  loss {standing.loss_sum / (standing.loss_weight or 1):.4f}{speed}"
         self.progress.update("train", standing.step, plan.total_steps, detail)
@@ -138,14 +125,10 @@ class Loop:
             standing.step, {"epoch": epoch, "train/epoch_loss": standing.train_loss} | metrics | self._speed()
         )
         shown = "".join(
-            f"  {key} {metrics[key]:.4f}"
-            for key in dict.fromkeys(("val/loss", goal.monitor))
-            if key in metrics
+            f"  {key} {metrics[key]:.4f}" for key in dict.fromkeys(("val/loss", goal.monitor)) if key in metrics
         )
         speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
-        self.progress.say(
-            f"epoch {epoch}/{self.plan.epochs}  train/loss {standing.train_loss:.4f}{shown}{speed}"
-        )
+        self.progress.say(f"epoch {epoch}/{self.plan.epochs}  train/loss {standing.train_loss:.4f}{shown}{speed}")
         self._timed[:] = 0
         if self.callbacks.objects:
             self.trainer.computation.variables.write(scored)
@@ -190,6 +173,4 @@ class Loop:
 
 
 def _diverged(what: str) -> TrainingFailed:
-    return TrainingFailed(
-        f"{what}; lower optimizer.lr or set optimizer.clip_norm=1, and check a loss of your own"
-    )
+    return TrainingFailed(f"{what}; lower optimizer.lr or set optimizer.clip_norm=1, and check a loss of your own")

@@ -42,14 +42,8 @@ class Computation:
         state = self.variables.read()
         if self.plan.optimizer.ema:
             state |= {f"average_{name}": values.copy() for name, values in state.items()}
-        state |= {
-            name: np.zeros_like(state["weights"]) for name in optimizers.slot_names(self.plan.optimizer)
-        }
-        counters = {
-            "step": np.int32(0),
-            "steady_steps": np.int32(0),
-            "loss_scale": np.float32(_FIRST_LOSS_SCALE),
-        }
+        state |= {name: np.zeros_like(state["weights"]) for name in optimizers.slot_names(self.plan.optimizer)}
+        counters = {"step": np.int32(0), "steady_steps": np.int32(0), "loss_scale": np.float32(_FIRST_LOSS_SCALE)}
         return state | {name: np.asarray(value) for name, value in counters.items()}
 
     def scored(self, state: State) -> State:
@@ -84,26 +78,14 @@ class Computation:
     def _one_pass(self, state: State, batch: Batch, count: Tensor, replica: Tensor, frozen: bool) -> State:
         x, y, weight = batch
         variables = self.variables
-        weights, buffers = (
-            variables.weights.unpack(state["weights"]),
-            variables.buffers.unpack(state["buffers"]),
-        )
+        weights, buffers = (variables.weights.unpack(state["weights"]), variables.buffers.unpack(state["buffers"]))
         # Dropout follows from pass and replica, so there is no random state to save.
         seeds = [
-            (
-                each,
-                tf.stack(
-                    [self._constants[id(each)][0] + tf.cast(replica, tf.int64), tf.cast(count, tf.int64) * 64]
-                ),
-            )
+            (each, tf.stack([self._constants[id(each)][0] + tf.cast(replica, tf.int64), tf.cast(count, tf.int64) * 64]))
             for each in variables.seeds
         ]
         with tf.GradientTape() as tape, self._freezing(frozen):
-            trained = [
-                part
-                for part, each in zip(weights, variables.weights.variables, strict=True)
-                if each.trainable
-            ]
+            trained = [part for part, each in zip(weights, variables.weights.variables, strict=True) if each.trainable]
             tape.watch(trained)
             with self._scope(weights, buffers, seeds) as scope:
                 outputs = self.network(x, training=True)
@@ -116,12 +98,9 @@ class Computation:
         if not frozen:
             self._check_gradients(found)
         dense = [
-            tf.zeros_like(w) if g is None else tf.convert_to_tensor(g)
-            for g, w in zip(found, weights, strict=True)
+            tf.zeros_like(w) if g is None else tf.convert_to_tensor(g) for g, w in zip(found, weights, strict=True)
         ]
-        moved = variables.buffers.pack(
-            [scope.get_current_value(each) for each in variables.buffers.variables]
-        )
+        moved = variables.buffers.pack([scope.get_current_value(each) for each in variables.buffers.variables])
         return {
             "gradient": variables.weights.pack(dense) * (math.prod(weight.shape) / self._loss_scale(state)),
             "buffers": (moved - state["buffers"]) * self._catching_up(count),
@@ -153,9 +132,7 @@ class Computation:
 
     def _check_gradients(self, found: list[Tensor]) -> None:
         variables = self.variables.weights.variables
-        self.without_gradient = [
-            each.path for each, gradient in zip(variables, found, strict=True) if gradient is None
-        ]
+        self.without_gradient = [each.path for each, gradient in zip(variables, found, strict=True) if gradient is None]
         if len(self.without_gradient) == len(variables):
             fix = "make layers trainable, and keep argmax, rounding and stop_gradient out of the model and the loss"
             raise refusal("no-gradient", "no gradient reaches any weight, so the model cannot learn", fix)
@@ -167,13 +144,10 @@ class Computation:
         """
         share = 9 / (tf.cast(count, tf.float32) + 9)
         factors = {
-            momentum: tf.maximum(share / (1 - momentum), 1)
-            for momentum in {n.momentum for n in self._norms} - {1}
+            momentum: tf.maximum(share / (1 - momentum), 1) for momentum in {n.momentum for n in self._norms} - {1}
         }
         by_variable = {
-            id(v): factors.get(n.momentum, 1.0)
-            for n in self._norms
-            for v in (n.moving_mean, n.moving_variance)
+            id(v): factors.get(n.momentum, 1.0) for n in self._norms for v in (n.moving_mean, n.moving_variance)
         }
         return self.variables.buffers.spread(lambda each: by_variable.get(id(each), 1.0))
 
@@ -198,16 +172,10 @@ class Computation:
         if optimizer.ema:
             share = 1 - tf.minimum(optimizer.ema, count / (count + 9))
             for name in ("weights", "buffers"):
-                new[f"average_{name}"] = state[f"average_{name}"] + share * (
-                    new[name] - state[f"average_{name}"]
-                )
+                new[f"average_{name}"] = state[f"average_{name}"] + share * (new[name] - state[f"average_{name}"])
         if plan.precision == "mixed_float16":
             new = _rescaled(state, new, tf.reduce_all(tf.math.is_finite(gradient)))
-        log = {
-            "loss": tf.math.divide_no_nan(sums["loss"], sums["weight"]),
-            "weight": sums["weight"],
-            "lr": rate,
-        }
+        log = {"loss": tf.math.divide_no_nan(sums["loss"], sums["weight"]), "weight": sums["weight"], "lr": rate}
         return state | new | {"step": state["step"] + 1}, log
 
     def _constrained(self, weights: Tensor) -> Tensor:
@@ -221,9 +189,7 @@ class Computation:
         """Predicted class ids or values, and the objective's sums."""
         x, y, weight = batch
         variables = self.variables
-        with self._scope(
-            variables.weights.unpack(scored["weights"]), variables.buffers.unpack(scored["buffers"]), []
-        ):
+        with self._scope(variables.weights.unpack(scored["weights"]), variables.buffers.unpack(scored["buffers"]), []):
             outputs = self.network(x, training=False)
         predicted = outputs if self.plan.target else tf.argmax(outputs, axis=-1, output_type=tf.int32)
         return predicted, self.objective.sums(y, outputs, weight)

@@ -18,9 +18,7 @@ def prepare_environment(device: Device, declared_name: str | None) -> None:
     name = tpu_name(declared_name)
     if device.hosts > 1:
         if name == "local":
-            raise refusal(
-                "device-missing", f"a {device.type} is a pod slice, and has no name", "set device.name=NODE"
-            )
+            raise refusal("device-missing", f"a {device.type} is a pod slice, and has no name", "set device.name=NODE")
         os.environ.setdefault("TPU_LOAD_LIBRARY", "0")  # the coordinator leaves the chips to the workers
         return
     library = importlib.util.find_spec("libtpu")
@@ -32,6 +30,4 @@ def prepare_environment(device: Device, declared_name: str | None) -> None:
         raise refusal("device-missing", "device=tpu, and libtpu is not installed", fix)
     os.environ.setdefault("TPU_NAME", "local")
     os.environ.setdefault("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
-    os.environ.setdefault(
-        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH", str(Path(library.origin).with_name("libtpu.so"))
-    )
+    os.environ.setdefault("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", str(Path(library.origin).with_name("libtpu.so")))

@@ -70,12 +70,8 @@ class Trainer:
         computation, strategy = self.computation, self.strategy
         batch = computation.batch_spec(self.plan.batch_size // self.plan.replicas)
         replica = tf.TensorSpec((), tf.int32)
-        gradients = self._traced(
-            lambda s, b, r: computation.gradients(s, b, r, frozen), self._specs, batch, replica
-        )
-        sum_specs = tf.nest.map_structure(
-            lambda each: tf.TensorSpec(each.shape), gradients.structured_outputs
-        )
+        gradients = self._traced(lambda s, b, r: computation.gradients(s, b, r, frozen), self._specs, batch, replica)
+        sum_specs = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape), gradients.structured_outputs)
         update = self._traced(lambda s, sums: computation.update(s, sums, frozen), self._specs, sum_specs)
 
         def on_replica(batch: Any) -> Tensor:
@@ -105,9 +101,7 @@ class Trainer:
             return tuple(tf.while_loop(lambda logs, _: tf.shape(logs)[0] < count, add_step, start, shapes))
 
         is_single = self.plan.device.steps_per_call == 1
-        return tf.function(
-            (lambda batches, _: one_step(batches)) if is_single else several_steps, autograph=False
-        )
+        return tf.function((lambda batches, _: one_step(batches)) if is_single else several_steps, autograph=False)
 
     @functools.cached_property
     def _evaluate(self) -> Any:
@@ -116,9 +110,7 @@ class Trainer:
         evaluate = self._traced(computation.evaluate, computation.scored(self._specs), batch)
 
         def on_replica(batch: Any) -> Any:
-            scored = {
-                name: variable.read_value() for name, variable in computation.scored(self._state).items()
-            }
+            scored = {name: variable.read_value() for name, variable in computation.scored(self._state).items()}
             predicted, sums = evaluate(scored, batch)
             return batch[1], predicted, batch[2], {name: value[None] for name, value in sums.items()}
 
@@ -146,6 +138,4 @@ def _all_reduce(sums: State, context: Any) -> State:
         return sums
     joined = context.all_reduce("SUM", tf.concat([tf.reshape(each, [-1]) for each in sums.values()], 0))
     parts = tf.split(joined, [math.prod(each.shape) for each in sums.values()])
-    return {
-        name: tf.reshape(part, each.shape) for (name, each), part in zip(sums.items(), parts, strict=True)
-    }
+    return {name: tf.reshape(part, each.shape) for (name, each), part in zip(sums.items(), parts, strict=True)}

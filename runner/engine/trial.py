@@ -51,13 +51,9 @@ def try_plan(
             graph = _traced_step(Computation(plan), plan.batch_size // plan.replicas).graph.as_graph_def()
             if plan.device.jit and graphs.python_ops(graph):
                 message = "the model or loss calls Python, which XLA cannot compile"
-                raise refusal(
-                    "model-python", message, "write it with keras.ops, not py_function or numpy_function"
-                )
+                raise refusal("model-python", message, "write it with keras.ops, not py_function or numpy_function")
         if (needed := _activation_bytes(computation.network) * size) > psutil.virtual_memory().available / 2:
-            findings.note(
-                "trial", f"a step would take about {readable_bytes(needed)} here, so it was only traced"
-            )
+            findings.note("trial", f"a step would take about {readable_bytes(needed)} here, so it was only traced")
         else:
             _take_step(step, computation, train, options)
     except JobError:
@@ -69,10 +65,7 @@ def try_plan(
     if computation.without_gradient:
         message = "no gradient reaches some weights, so they stay as they start"
         findings.warn(
-            "no-gradient",
-            message,
-            "look for stop_gradient or rounding after them",
-            computation.without_gradient,
+            "no-gradient", message, "look for stop_gradient or rounding after them", computation.without_gradient
         )
     if computation.activation != "linear":
         plan = plan.model_copy(update={"head": f"the model's own {computation.activation.lower()}"})
@@ -86,19 +79,15 @@ def _has_own_loss(plan: Plan) -> bool:
 def _with_directions(plan: Plan) -> Plan:
     goal = plan.objective
     metrics = tuple(each.model_copy(update={"direction": declared_direction(each)}) for each in goal.metrics)
-    direction = next(
-        (each.direction for each in metrics if goal.monitor == f"val/{each.label}"), goal.direction
-    )
-    return plan.model_copy(
-        update={"objective": goal.model_copy(update={"metrics": metrics, "direction": direction})}
-    )
+    direction = next((each.direction for each in metrics if goal.monitor == f"val/{each.label}"), goal.direction)
+    return plan.model_copy(update={"objective": goal.model_copy(update={"metrics": metrics, "direction": direction})})
 
 
 def _traced_step(computation: Computation, size: int) -> Any:
     def step(state: Any, batch: Any) -> Any:
         new, log = computation.update(state, computation.gradients(state, batch, 0, False), False)
         part = tuple(each[: size // computation.plan.accumulate] for each in batch)
-        return new["weights"], log["loss"], computation.evaluate(computation.scored(state), part)  # type: ignore[arg-type]
+        return new["weights"], log["loss"], computation.evaluate(computation.scored(state), part)
 
     specs = specs_of(computation.initial_state())
     return tf.function(step, autograph=False).get_concrete_function(specs, computation.batch_spec(size))
@@ -120,9 +109,7 @@ def _take_step(step: Any, computation: Computation, train: Sequence[Surveyed], o
         weights, loss, _ = step(computation.initial_state(), batch)
     if not (np.isfinite(loss) and np.isfinite(weights).all()):
         message = f"the first step gives a loss of {float(loss):g}, or a gradient that is not finite"
-        raise refusal(
-            "loss-nan", message, "look for a log, root or division that can meet zero in the loss or model"
-        )
+        raise refusal("loss-nan", message, "look for a log, root or division that can meet zero in the loss or model")
 
 
 def _corner(each: Surveyed, plan: Plan) -> Surveyed:

@@ -25,16 +25,12 @@ class Packing:
         return np.concatenate([*(np.ravel(each.numpy()) for each in self.variables), [0]], dtype=np.float32)
 
     def write(self, flat: np.ndarray) -> None:
-        for variable, part in zip(
-            self.variables, np.split(flat, np.cumsum(self._sizes, dtype=int)), strict=False
-        ):
+        for variable, part in zip(self.variables, np.split(flat, np.cumsum(self._sizes, dtype=int)), strict=False):
             variable.assign(part.reshape(variable.shape))
 
     def unpack(self, flat: Tensor) -> list[Tensor]:
         parts = tf.split(flat, [*self._sizes, 1])
-        return [
-            tf.reshape(part, variable.shape) for part, variable in zip(parts, self.variables, strict=False)
-        ]
+        return [tf.reshape(part, variable.shape) for part, variable in zip(parts, self.variables, strict=False)]
 
     def pack(self, parts: Sequence[Tensor]) -> Tensor:
         return tf.concat([*(tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts), tf.zeros(1)], 0)

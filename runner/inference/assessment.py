@@ -30,14 +30,10 @@ class Assessment:
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
     _ranked: list[Surveyed] = field(default_factory=list)  # of the last split added, worst first
 
-    def add(
-        self, split: str, samples: Sequence[Surveyed], objective: Objective | None, progress: Progress
-    ) -> None:
+    def add(self, split: str, samples: Sequence[Surveyed], objective: Objective | None, progress: Progress) -> None:
         tally = scoring.score(self.predictor, objective, samples, self.options, progress)
         errors = sorted(tally.scores.by_sample().items(), key=lambda item: -item[1])
-        worst = [
-            {"sample": samples[number].sample.id, "error": error} for number, error in errors[:_WORST_LISTED]
-        ]
+        worst = [{"sample": samples[number].sample.id, "error": error} for number, error in errors[:_WORST_LISTED]]
         self.metrics |= tally.metrics(split)
         self.evaluated[split] = len(samples)
         self.details[split] = tally.scores.details() | {"worst": worst}
@@ -65,9 +61,7 @@ class Assessment:
         typical = ranked[count:][:: max(1, len(ranked) // count)][:count]
         for name, chosen in (("worst", ranked[:count]), ("predictions", typical or ranked[:count])):
             if chosen:
-                figures[name] = pictures.predictions(
-                    scoring.examples(self.predictor, chosen, self.options), plan
-                )
+                figures[name] = pictures.predictions(scoring.examples(self.predictor, chosen, self.options), plan)
         for name, figure in figures.items():
             pictures.save(figure, folder / PICTURES / f"{name}.png")
         images = {name: folder / PICTURES / f"{name}.png" for name in figures}

@@ -28,9 +28,7 @@ class Ensemble:
                 raise refusal("ensemble", message, "average only runs on the same kind of data")
 
     def classify(self, rasters: Sequence[Raster]) -> np.ndarray:
-        each_run = [
-            softmax(each.batch(read_bands(rasters, None, each.plan.bands)[None])) for each in self.predictors
-        ]
+        each_run = [softmax(each.batch(read_bands(rasters, None, each.plan.bands)[None])) for each in self.predictors]
         return np.asarray(np.mean(each_run, axis=0)[0])
 
     def strips(self, rasters: Sequence[Raster]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
@@ -44,14 +42,9 @@ class Ensemble:
             r.nodata is not None or r.dtype.kind == "f" for r in rasters
         )
         for parts in zip(*streams, strict=True):
-            values = sum(softmax(part) if self.plan.labels else part for part in parts) / np.float32(
-                len(parts)
-            )
+            values = np.mean([softmax(part) if self.plan.labels else part for part in parts], axis=0)
             window, top = Window(top, 0, *parts[0].shape[:2]), top + len(parts[0])
-            yield (
-                values,
-                np.isnan(read_bands(rasters, window, self.plan.bands)).all(axis=-1) if can_lack else None,
-            )
+            yield (values, np.isnan(read_bands(rasters, window, self.plan.bands)).all(axis=-1) if can_lack else None)
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """In the user's own terms."""

@@ -48,12 +48,8 @@ def predict_files(
         return result
     plan, folder, findings = ensemble.plan, Path(out).resolve(), Findings()
     if (wanted.run_lengths and plan.task != "segmentation") or (wanted.probabilities and plan.target):
-        raise refusal(
-            "predict-option", f"task={plan.task} has no such output", "leave out --rle and --probabilities"
-        )
-    samples = _list_inputs(
-        inputs, folder, plan, Request(data, plan.task, Path(default_cache_dir()), findings)
-    )
+        raise refusal("predict-option", f"task={plan.task} has no such output", "leave out --rle and --probabilities")
+    samples = _list_inputs(inputs, folder, plan, Request(data, plan.task, Path(default_cache_dir()), findings))
     paths = _output_paths(samples, folder, plan) if plan.dense else {}
     _check_nothing_is_overwritten(samples, [*paths.values(), folder / TABLE], folder, data)
 
@@ -70,13 +66,7 @@ def predict_files(
                         rows += [(sample.id, *row) for row in runs]
                     else:
                         chances = ensemble.classify(rasters)
-                        rows.append(
-                            (
-                                sample.id,
-                                str(ensemble.decode(chances)),
-                                *np.round(chances.tolist(), 6).tolist(),
-                            )
-                        )
+                        rows.append((sample.id, str(ensemble.decode(chances)), *np.round(chances.tolist(), 6).tolist()))
             except BadFile as error:
                 bad.append(str(error))
     if not plan.dense or wanted.run_lengths:
@@ -84,9 +74,7 @@ def predict_files(
         write_table(folder / TABLE, [header, *rows])
     if bad:
         message = f"{counted(len(bad), 'file')} could not be predicted; the rest are done"
-        findings.error(
-            "bad-file", message, "give whole files with the bands and bit depth of the training data", bad
-        )
+        findings.error("bad-file", message, "give whole files with the bands and bit depth of the training data", bad)
     return len(samples) - len(bad), findings
 
 
@@ -94,7 +82,9 @@ def _list_inputs(inputs: Sequence[str], out: Path, plan: Plan, request: Request)
     inputs = [each if storage.is_remote(each) else os.path.abspath(each) for each in inputs]
     layers = len(plan.bands.layers)
     if layers > 1 and len(inputs) != layers:
-        message = f"the model stacks {layers} rasters ({', '.join(layers_of(request.data))}), and got {len(inputs)} inputs"
+        message = (
+            f"the model stacks {layers} rasters ({', '.join(layers_of(request.data))}), and got {len(inputs)} inputs"
+        )
         raise refusal("predict-option", message, "give one input for each, in that order")
     first, *others = (
         list_files(each, "INPUT", request) for each in ([[i] for i in inputs] if layers > 1 else [inputs])
@@ -124,30 +114,21 @@ def _output_paths(samples: Sequence[Sample], out: Path, plan: Plan) -> dict[str,
         suffix = ".png" if fits_png and extension.lower() not in (".tif", ".tiff") else ".tif"
         names[sample.id] = stem + ("" if page is None else f"_page{page}") + suffix
     taken = Counter(name.casefold() for name in names.values())
-    return {
-        key: out / (name if taken[name.casefold()] == 1 else key + name[-4:]) for key, name in names.items()
-    }
+    return {key: out / (name if taken[name.casefold()] == 1 else key + name[-4:]) for key, name in names.items()}
 
 
 def _probabilities_path(path: Path) -> Path:
     return path.with_suffix(".probabilities.tif")
 
 
-def _check_nothing_is_overwritten(
-    samples: Sequence[Sample], outputs: list[Path], out: Path, data: DataConfig
-) -> None:
-    inputs = {
-        Path(each.path).resolve() for sample in samples for each in sample.images if isinstance(each, File)
-    }
-    own = [
-        Path(each).resolve() for each in (*data.targets, *data.manifest, *sum(layers_of(data).values(), ()))
-    ]
+def _check_nothing_is_overwritten(samples: Sequence[Sample], outputs: list[Path], out: Path, data: DataConfig) -> None:
+    inputs = {Path(each.path).resolve() for sample in samples for each in sample.images if isinstance(each, File)}
+    own = [Path(each).resolve() for each in (*data.targets, *data.manifest, *sum(layers_of(data).values(), ()))]
     clashes = [
         str(path)
         for output in outputs
         for path in (output, _probabilities_path(output))
-        if path.exists()
-        and (path.resolve() in inputs or any(out.is_relative_to(each) or path == each for each in own))
+        if path.exists() and (path.resolve() in inputs or any(out.is_relative_to(each) or path == each for each in own))
     ]
     if clashes or out.is_file():
         message = f"--out {out} would overwrite inputs or training data"
@@ -201,6 +182,4 @@ def _write_image(
     if not ids or not labels:
         return []
     mask = np.concatenate(ids)
-    return [
-        (name, run_length.encode(mask == index, data.rle)) for index, name in enumerate(labels.names) if index
-    ]
+    return [(name, run_length.encode(mask == index, data.rle)) for index, name in enumerate(labels.names) if index]

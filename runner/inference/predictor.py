@@ -21,9 +21,7 @@ class Predictor:
     def __init__(self, plan: Plan, module: Any, flips: bool = False) -> None:
         self.plan, self._module = plan, module
         # Only along axes that the model has seen flipped, or else the one that rarely matters.
-        self._flips = {"both": [(), (1,), (2,), (1, 2)], "vertical": [(), (1,)]}.get(
-            plan.augment.flip, [(), (2,)]
-        )
+        self._flips = {"both": [(), (1,), (2,), (1, 2)], "vertical": [(), (1,)]}.get(plan.augment.flip, [(), (2,)])
         self._flips = self._flips if flips else [()]
 
     @classmethod
@@ -50,9 +48,7 @@ class Predictor:
     def batch(self, images: np.ndarray) -> np.ndarray:
         """For images of one size that `takes_whole`."""
         is_fitted = images.shape[1:3] == self.plan.geometry.size
-        return self._averaged(
-            self._module.window if is_fitted else self._module.whole, images.astype(np.float32)
-        )
+        return self._averaged(self._module.window if is_fitted else self._module.whole, images.astype(np.float32))
 
     def strips(
         self, read: Callable[[Window], np.ndarray], size: tuple[int, int]

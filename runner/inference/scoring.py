@@ -42,9 +42,7 @@ def score(
         weight = counted.astype(np.float32)
         sums = objective.sums(*map(tf.constant, (y, outputs, weight))) if objective else {}
         predicted = outputs if plan.target else outputs.argmax(axis=-1)
-        tally.add(
-            np.array(numbers), y, predicted, weight, {name: float(value) for name, value in sums.items()}
-        )
+        tally.add(np.array(numbers), y, predicted, weight, {name: float(value) for name, value in sums.items()})
         progress.update("score", numbers[-1] + 1, len(samples))
     return tally
 
@@ -63,9 +61,7 @@ def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptio
             return numbers, None
         with Opener(options) as opener:
             chosen = (samples[number].sample for number in numbers)
-            return numbers, [
-                read_example(sample, opener.open(sample), None, predictor.plan) for sample in chosen
-            ]
+            return numbers, [read_example(sample, opener.open(sample), None, predictor.plan) for sample in chosen]
 
     with Opener(options) as opener:
         for numbers, examples in in_threads(read, batches()):
@@ -92,9 +88,7 @@ def examples(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOpt
         for each in samples:
             is_tiled = not predictor.takes_whole(each.size)
             size = (
-                (min(each.size[0], _LARGEST_PICTURED), min(each.size[1], _LARGEST_PICTURED))
-                if is_tiled
-                else each.size
+                (min(each.size[0], _LARGEST_PICTURED), min(each.size[1], _LARGEST_PICTURED)) if is_tiled else each.size
             )
             strips = list(zip(*_strips(predictor, each, opener, size), strict=True))
             x, y, outputs = (np.concatenate(parts) if plan.dense else parts[0] for parts in strips)

@@ -45,13 +45,9 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
 def _selected_bands(images: Tensor, plan: Plan) -> Tensor:
     bands = plan.bands
     tags = [
-        layer.nodata if bands.nodata is None else bands.nodata
-        for layer in bands.layers
-        for _ in range(layer.channels)
+        layer.nodata if bands.nodata is None else bands.nodata for layer in bands.layers for _ in range(layer.channels)
     ]
-    nodata = np.array([np.nan if tags[band] is None else tags[band] for band in bands.selected]).clip(
-        -3.4e38, 3.4e38
-    )
+    nodata = np.array([np.nan if tags[band] is None else tags[band] for band in bands.selected]).clip(-3.4e38, 3.4e38)
     images = tf.gather(images, bands.selected, axis=-1)
     is_present = (tf.abs(images) <= 3.3e38) & tf.not_equal(images, nodata.astype(np.float32))
     return tf.where(is_present, images, fitting.NAN)

@@ -40,7 +40,7 @@ class ImageWriter:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path, self._height = path, 0
-        self._rows = tempfile.SpooledTemporaryFile(_HELD_BYTES, dir=path.parent)  # noqa: SIM115 (closed in finish)
+        self._rows = tempfile.SpooledTemporaryFile(_HELD_BYTES, dir=str(path.parent))  # noqa: SIM115 (closed in finish)
 
     def add(self, strip: np.ndarray) -> None:
         self._row_shape, self._dtype = strip.shape[1:], strip.dtype
@@ -116,7 +116,5 @@ def write_table(path: Path, rows: Sequence[Sequence[object]]) -> None:
 
 def _as_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = (
-        isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
-    )
+    is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
     return f"'{cell}" if is_formula else cell

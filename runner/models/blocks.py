@@ -24,9 +24,7 @@ def convolve(x: Tensor, filters: int, model: Model, times: int = 1) -> Tensor:
     for _ in range(times):
         # Without a norm layer, only He's scale keeps the signal alive through many layers.
         initializer = "he_normal" if model.norm == "none" else "glorot_uniform"
-        x = layers.Conv2D(
-            filters, 3, padding="same", use_bias=model.norm != "batch", kernel_initializer=initializer
-        )(x)
+        x = layers.Conv2D(filters, 3, padding="same", use_bias=model.norm != "batch", kernel_initializer=initializer)(x)
         if model.norm == "batch":
             x = layers.BatchNormalization(axis=channel_axis(), momentum=0.9)(x)
         elif model.norm == "group":

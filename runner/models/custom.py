@@ -11,16 +11,7 @@ from runner.findings import JobError, refusal
 from runner.models.blocks import Tensor, channel_axis
 from runner.plan.types import Plan
 
-_PASSES_THROUGH = {
-    "Identity",
-    "IdentityN",
-    "Cast",
-    "Reshape",
-    "Transpose",
-    "Squeeze",
-    "ExpandDims",
-    "StridedSlice",
-}
+_PASSES_THROUGH = {"Identity", "IdentityN", "Cast", "Reshape", "Transpose", "Squeeze", "ExpandDims", "StridedSlice"}
 _RANGES = {
     "Sigmoid": (0, 1),
     "Softmax": (0, 1),
@@ -45,9 +36,7 @@ def call_builder(inputs: Tensor, plan: Plan) -> tuple[Tensor, str]:
         outputs = model(inputs)
         if not isinstance(outputs, keras.KerasTensor):
             raise refusal("model-output", "the model has several outputs", "return one tensor")
-        traced = tf.function(lambda x: model(x, training=False)).get_concrete_function(
-            tf.TensorSpec((2, *shape))
-        )
+        traced = tf.function(lambda x: model(x, training=False)).get_concrete_function(tf.TensorSpec((2, *shape)))
     except JobError:
         raise
     except Exception as error:
@@ -88,9 +77,7 @@ def raw_outputs(x: Tensor, activation: str, plan: Plan) -> Tensor:
     if plan.target:
         if activation == "Softmax" or plan.target.low < low or plan.target.high > high:
             span = f"the targets run from {plan.target.low:g} to {plan.target.high:g}"
-            raise refusal(
-                "model-head", f"the model ends in {activation}, which cannot reach them: {span}", fix
-            )
+            raise refusal("model-head", f"the model ends in {activation}, which cannot reach them: {span}", fix)
         return x
     if activation == "Softmax":
         return ops.log(x + _TINY)

@@ -59,9 +59,7 @@ def _pretrained(preset: str, shape: tuple[int, ...], depth: int) -> keras.Model:
     before = backbone.layers[: backbone.layers.index(pooling)]
     stem = next(layer for layer in reversed(before) if isinstance(layer, layers.Activation))
     # A plain functional model of stock layers, so that the export loads without keras-hub.
-    return keras.Model(
-        backbone.input, [stem.output, *backbone.pyramid_outputs.values()][:depth], name="encoder"
-    )
+    return keras.Model(backbone.input, [stem.output, *backbone.pyramid_outputs.values()][:depth], name="encoder")
 
 
 def adapt_stem(kernel: np.ndarray, bands: int) -> np.ndarray:

@@ -57,9 +57,7 @@ def _source_pixels(index: Tensor, draws: Draws, plan: Plan) -> Tensor:
     (height, width), (record_height, record_width) = plan.geometry.size, plan.geometry.record
     augment = plan.augment
     low, high = index[:, records.LOW], index[:, records.HIGH]
-    drawn = low + tf.cast(
-        tf.stack([draws.row, draws.column], 1) * tf.cast(high - low + 1, tf.float32), tf.int32
-    )
+    drawn = low + tf.cast(tf.stack([draws.row, draws.column], 1) * tf.cast(high - low + 1, tf.float32), tf.int32)
     corner = tf.clip_by_value(drawn, 0, index[:, records.LIMIT])
     start = (tf.range(index.shape[0]) * record_height + corner[:, 0]) * record_width + corner[:, 1]
 
@@ -67,9 +65,7 @@ def _source_pixels(index: Tensor, draws: Draws, plan: Plan) -> Tensor:
     mirrors = (1, -1) if augment.flip in ("horizontal", "both") else (1,)
     upends = (1, -1) if augment.flip in ("vertical", "both") else (1,)
     turns = range(4 if augment.turns else 1)
-    views = [
-        np.rot90(upright[::upend, ::mirror], turn) for mirror in mirrors for upend in upends for turn in turns
-    ]
+    views = [np.rot90(upright[::upend, ::mirror], turn) for mirror in mirrors for upend in upends for turn in turns]
     choice = 0
     for draw, options in ((draws.mirror, mirrors), (draws.upend, upends), (draws.turn, turns)):
         choice = choice * len(options) + tf.cast(draw * len(options), tf.int32)
@@ -88,12 +84,8 @@ def _affine(draws: Draws, augment: Augment, size: tuple[int, int]) -> Tensor:
     cos, sin = step * tf.cos(angle), step * tf.sin(angle)
     middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
     # Whole pixels, so that a shift alone does not blur.
-    move_y = tf.round(
-        height * (_signed(draws.shift_y, augment.shift) + _signed(draws.crop_y, 0.5) * (1 - kept))
-    )
-    move_x = tf.round(
-        width * (_signed(draws.shift_x, augment.shift) + _signed(draws.crop_x, 0.5) * (1 - kept))
-    )
+    move_y = tf.round(height * (_signed(draws.shift_y, augment.shift) + _signed(draws.crop_y, 0.5) * (1 - kept)))
+    move_x = tf.round(width * (_signed(draws.shift_x, augment.shift) + _signed(draws.crop_x, 0.5) * (1 - kept)))
     from_x = middle_x + move_x - cos * middle_x + sin * middle_y
     from_y = middle_y + move_y - sin * middle_x - cos * middle_y
     return tf.stack([cos, -sin, from_x, sin, cos, from_y, 0 * cos, 0 * cos], axis=1)

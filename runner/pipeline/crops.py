@@ -37,9 +37,7 @@ class Anchor(NamedTuple):
 def grid(size: Point, tile: Point) -> list[Window]:
     """Cells that cover the image once. Those at the bottom and right may be smaller."""
     corners = product(range(0, size[0], tile[0]), range(0, size[1], tile[1]))
-    return [
-        Window(top, left, min(tile[0], size[0] - top), min(tile[1], size[1] - left)) for top, left in corners
-    ]
+    return [Window(top, left, min(tile[0], size[0] - top), min(tile[1], size[1] - left)) for top, left in corners]
 
 
 def evaluation_crops(size: Point, tile: Point) -> list[Crop]:
@@ -77,17 +75,13 @@ def search_sample(each: Surveyed, opener: Opener, plan: Plan) -> tuple[list[Crop
 
     for cell in grid(each.size, plan.geometry.size):
         if cell.left == 0:
-            _, band = read_example(
-                each.sample, opener.open(each.sample), cell._replace(width=each.size[1]), plan
-            )
+            _, band = read_example(each.sample, opener.open(each.sample), cell._replace(width=each.size[1]), plan)
         y = band[:, cell.slices[1]]
         if (counted := is_counted(y, plan)).any():
             keep = pick(counted, cell) if counted.mean() < 0.75 else None
             crops.append(training_crop(cell[:2], each.size, plan.geometry, keep))
         found = ((index, y == index) for index in rare)
-        anchors += [
-            Anchor(pick(where, cell), index, int(where.sum())) for index, where in found if where.any()
-        ]
+        anchors += [Anchor(pick(where, cell), index, int(where.sum())) for index, where in found if where.any()]
     return crops, anchors
 
 

@@ -57,12 +57,7 @@ class Feed:
 
         with tf.device(_CPU):
             epochs = tf.data.Dataset.range(epoch, -(-last_step // plan.steps_per_epoch))
-            raw = (
-                epochs.flat_map(_plain(one_epoch))
-                .skip(skipped)
-                .take(last_step - first_step)
-                .enumerate(first_step)
-            )
+            raw = epochs.flat_map(_plain(one_epoch)).skip(skipped).take(last_step - first_step).enumerate(first_step)
             return _finished(raw, finish)
 
     @property
@@ -77,28 +72,20 @@ class Feed:
     def _raw_batches(self, order: ordering.Order, share: Share) -> Dataset:
         """Elements are `(slots, real)`, and from disk also the bytes of `x` and `y`."""
         layout, batch = self.records.layout, order.slots.shape[1]
-        steps = tf.data.Dataset.from_tensor_slices(
-            tuple(map(share.take, (order.positions, order.slots, order.real)))
-        )
+        steps = tf.data.Dataset.from_tensor_slices(tuple(map(share.take, (order.positions, order.slots, order.real))))
         if self._held:
             return steps.map(_plain(lambda _, slots, real: (slots, real, ())))
         per_window = ordering.window_steps(layout, batch)
         windows = tuple(
             tf.data.FixedLengthRecordDataset(
-                tf.gather(self.records.paths(name, self._remote), order.shards),
-                column.bytes,
-                buffer_size=1 << 18,
+                tf.gather(self.records.paths(name, self._remote), order.shards), column.bytes, buffer_size=1 << 18
             ).batch(per_window * batch)
             for name, column in layout.columns.items()
         )
 
         def batches_in(window: Any, its_steps: Any) -> Dataset:
             def pick(positions: Tensor, slots: Tensor, real: Tensor) -> Any:
-                return (
-                    slots,
-                    real,
-                    tuple(tf.gather(column, positions % (per_window * batch)) for column in window),
-                )
+                return (slots, real, tuple(tf.gather(column, positions % (per_window * batch)) for column in window))
 
             return tf.data.Dataset.from_tensor_slices(its_steps).map(_plain(pick))
 

@@ -29,10 +29,7 @@ def columns_for(samples: Sequence[Surveyed], size: tuple[int, int], plan: Plan) 
     x = Column(dtype=dtype, shape=(*size, len(plan.bands.selected)))
     if plan.target:
         return {"x": x, "y": Column(dtype="float32", shape=(*size, plan.outputs))}
-    return {
-        "x": x,
-        "y": Column(dtype="uint8" if plan.outputs < 255 else "int32", shape=size if plan.dense else ()),
-    }
+    return {"x": x, "y": Column(dtype="uint8" if plan.outputs < 255 else "int32", shape=size if plan.dense else ())}
 
 
 class Encoder:
@@ -78,17 +75,13 @@ class Encoder:
         elif self.plan.dense:
             # Nearest neighbour: a mean of two classes is not a class.
             rows, columns = (
-                (2 * np.arange(new) + 1) * old // (2 * new)
-                for new, old in zip(x.shape, y.shape, strict=False)
+                (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(x.shape, y.shape, strict=False)
             )
             y = y[rows][:, columns]
         return x, y
 
     def _padded(self, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            "x": _pad(x, self.columns["x"]),
-            "y": _pad(y if self.plan.target else y + 1, self.columns["y"]),
-        }
+        return {"x": _pad(x, self.columns["x"]), "y": _pad(y if self.plan.target else y + 1, self.columns["y"])}
 
 
 def _pad(values: np.ndarray, column: Column) -> np.ndarray:

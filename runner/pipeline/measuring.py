@@ -27,17 +27,13 @@ def complete_plan(plan: Plan, train: Sequence[Surveyed], options: ReadOptions, f
     steps, signal = [], Signal.between(-np.inf, np.inf, len(plan.bands.selected))
     for step in plan.transforms:
         if usercode.is_reference(step.name):
-            signal = Signal.between(
-                -np.inf, np.inf, _traced_channels(step, (*plan.geometry.size, signal.channels))
-            )
+            signal = Signal.between(-np.inf, np.inf, _traced_channels(step, (*plan.geometry.size, signal.channels)))
         else:
             step, signal = settle(step, signal, plan.geometry)
         steps.append(step)
     stats = _measure(plan, steps, train, options)
     scaling = scaling_from(plan.normalize, stats, plan.bands, findings)
-    return plan.model_copy(
-        update={"transforms": tuple(steps), "channels": signal.channels, "scaling": scaling}
-    )
+    return plan.model_copy(update={"transforms": tuple(steps), "channels": signal.channels, "scaling": scaling})
 
 
 def _traced_channels(step: Component, shape: tuple[int, ...]) -> int:
@@ -46,31 +42,21 @@ def _traced_channels(step: Component, shape: tuple[int, ...]) -> int:
     except JobError:
         raise
     except Exception as error:
-        raise usercode.failure(
-            "transforms", f"tracing {step.label} on a {shape} float32 tensor", error
-        ) from error
+        raise usercode.failure("transforms", f"tracing {step.label} on a {shape} float32 tensor", error) from error
     graph, result = traced.graph.as_graph_def(), traced.structured_outputs.shape
     if found := graphs.python_ops(graph):
-        message = (
-            f"transforms: {step.label} calls Python ({', '.join(found)}), which no TPU or exported model can"
-        )
-        raise refusal(
-            "transform-python", message, "write it with TensorFlow ops, not py_function or numpy_function"
-        )
+        message = f"transforms: {step.label} calls Python ({', '.join(found)}), which no TPU or exported model can"
+        raise refusal("transform-python", message, "write it with TensorFlow ops, not py_function or numpy_function")
     if any(name.startswith(("Random", "TruncatedNormal")) for name in graphs.op_types(graph)):
         message = f"transforms: {step.label} is random, and transforms also run in evaluation and prediction"
         raise refusal("transform", message, "use the keys of `augment` for random changes")
     if not result.is_fully_defined() or result.rank != 3 or tuple(result[:2]) != shape[:2]:
         message = f"transforms: {step.label} turns shape {shape} into {result}; height and width must stay, all static"
-        raise refusal(
-            "transform-shape", message, "return height × width × channels; tf.ensure_shape can state it"
-        )
+        raise refusal("transform-shape", message, "return height × width × channels; tf.ensure_shape can state it")
     return int(result[2])
 
 
-def _measure(
-    plan: Plan, steps: list[Component], train: Sequence[Surveyed], options: ReadOptions
-) -> np.ndarray:
+def _measure(plan: Plan, steps: list[Component], train: Sequence[Surveyed], options: ReadOptions) -> np.ndarray:
     rng = np.random.default_rng(0)
     chosen = [train[index] for index in sorted(rng.permutation(len(train))[:_SAMPLES_MEASURED])]
     columns = columns_for(chosen, plan.geometry.size, plan)
@@ -81,17 +67,13 @@ def _measure(
             tiles = None
             if plan.geometry.fit == "tile":
                 tiles = crops.evaluation_crops(each.size, plan.geometry.size)
-                tiles = [
-                    tiles[i] for i in sorted(rng.permutation(len(tiles))[: _TILES_MEASURED // len(chosen)])
-                ]
+                tiles = [tiles[i] for i in sorted(rng.permutation(len(tiles))[: _TILES_MEASURED // len(chosen)])]
             for record in encoder.records(each, tiles, opener, training=False):
                 before = record["x"].astype(np.float32)
                 try:
                     after = apply(before[None]).numpy()[0]
                 except tf.errors.OpError as error:
-                    raise usercode.failure(
-                        "transforms", f"running them on {each.sample.name}", error
-                    ) from error
+                    raise usercode.failure("transforms", f"running them on {each.sample.name}", error) from error
                 if not np.isfinite(after[np.isfinite(before).all(axis=-1)]).all():
                     message = f"the transforms turn values of {each.sample.name} into NaN or infinity"
                     raise refusal("transform-range", message, "guard against division by zero, or clip first")

@@ -51,9 +51,7 @@ def training_order(layout: Layout, plan: Plan, epoch: Tensor) -> Order:
     starts = np.arange(0, layout.count, layout.per_shard, dtype=np.int32)
     ends = np.minimum(starts + layout.per_shard, layout.count)
     passes = math.ceil(plan.samples_per_epoch / layout.count)
-    shards = tf.reshape(
-        tf.argsort(uniform((passes, len(starts)), plan, SHARD_STREAM, epoch), stable=True), [-1]
-    )
+    shards = tf.reshape(tf.argsort(uniform((passes, len(starts)), plan, SHARD_STREAM, epoch), stable=True), [-1])
     sequence = tf.ragged.range(tf.gather(starts, shards), tf.gather(ends, shards)).flat_values
     place = tf.range(passes * layout.count)
     # Records move only within their window, and within their pass over the data.

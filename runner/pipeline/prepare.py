@@ -28,12 +28,7 @@ _FORMAT = 1
 
 
 def prepare(
-    samples: Sequence[Surveyed],
-    split: str,
-    plan: Plan,
-    options: ReadOptions,
-    cache_dir: str,
-    progress: Progress,
+    samples: Sequence[Surveyed], split: str, plan: Plan, options: ReadOptions, cache_dir: str, progress: Progress
 ) -> Records:
     training = split == "train"
     content = [each.image_digest + each.target_digest for each in samples]
@@ -82,13 +77,7 @@ class _Writer:
     def __init__(
         self, samples: Sequence[Surveyed], split: str, plan: Plan, options: ReadOptions, progress: Progress
     ) -> None:
-        self.samples, self.split, self.plan, self.options, self.progress = (
-            samples,
-            split,
-            plan,
-            options,
-            progress,
-        )
+        self.samples, self.split, self.plan, self.options, self.progress = (samples, split, plan, options, progress)
         self.training = split == "train"
 
     def write(self, folder: Path) -> None:
@@ -97,18 +86,12 @@ class _Writer:
         starts = np.cumsum([0, *map(len, crops)]) if crops else np.arange(len(self.samples) + 1)
         columns = columns_for(self.samples, geometry.record if self.training else geometry.size, self.plan)
         first = os.path.dirname(self.samples[0].sample.name)
-        description = (
-            f"{self.split}: {counted(len(self.samples), 'sample')} from {first or self.samples[0].sample.id}"
-        )
-        layout = Layout(
-            description=description.encode(errors="replace").decode(), count=starts[-1], columns=columns
-        )
+        description = f"{self.split}: {counted(len(self.samples), 'sample')} from {first or self.samples[0].sample.id}"
+        layout = Layout(description=description.encode(errors="replace").decode(), count=starts[-1], columns=columns)
         check_room(layout.bytes, folder.parent)
         folder.mkdir()
         # Shuffled here, so that reading shards in sequence still mixes data that is sorted by class.
-        slots = (
-            np.random.default_rng(0).permutation(layout.count) if self.training else np.arange(layout.count)
-        )
+        slots = np.random.default_rng(0).permutation(layout.count) if self.training else np.arange(layout.count)
         index = np.zeros((layout.count, 7), np.int32)
         encoder = Encoder(self.plan, columns)
 
@@ -132,22 +115,15 @@ class _Writer:
             return [tiling.evaluation_crops(each.size, geometry.size) for each in self.samples]
         pixels = sum(math.prod(each.size) for each in self.samples)
         all_count = (
-            sum(plan.labels.counts) == pixels
-            if plan.labels
-            else not (plan.target and plan.target.bands.has_missing)
+            sum(plan.labels.counts) == pixels if plan.labels else not (plan.target and plan.target.bands.has_missing)
         )
         if all_count and not plan.bands.has_missing and not geometry.favor_rare:
             return [
-                [
-                    tiling.training_crop(cell[:2], each.size, geometry)
-                    for cell in tiling.grid(each.size, geometry.size)
-                ]
+                [tiling.training_crop(cell[:2], each.size, geometry) for cell in tiling.grid(each.size, geometry.size)]
                 for each in self.samples
             ]
         found = list(
-            self._for_each(
-                "find labels", lambda i, opener: tiling.search_sample(self.samples[i], opener, plan)
-            )
+            self._for_each("find labels", lambda i, opener: tiling.search_sample(self.samples[i], opener, plan))
         )
         crops = [own for own, _ in found]
         if not any(crops):
@@ -175,6 +151,4 @@ class _Writer:
             reason = "it changed after it was checked"
         except BadFile as error:
             reason = str(error)
-        raise refusal(
-            "data-changed", f"{each.sample.name}: {reason}", "start the job again", [each.sample.name]
-        )
+        raise refusal("data-changed", f"{each.sample.name}: {reason}", "start the job again", [each.sample.name])

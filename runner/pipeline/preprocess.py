@@ -57,7 +57,5 @@ def preprocess(images: Tensor, plan: Plan, lighting: tuple[Tensor, Tensor] | Non
 def _filled(rows: Tensor, mean: np.ndarray) -> Tensor:
     # A sum finds NaN much faster than a test of each value, and most batches have none.
     return tf.cond(
-        tf.math.is_finite(tf.reduce_sum(rows)),
-        lambda: rows,
-        lambda: tf.where(tf.math.is_finite(rows), rows, mean),
+        tf.math.is_finite(tf.reduce_sum(rows)), lambda: rows, lambda: tf.where(tf.math.is_finite(rows), rows, mean)
     )

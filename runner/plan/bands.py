@@ -31,9 +31,7 @@ def plan_bands(samples: Sequence[Surveyed], data: DataConfig, reasons: Reasons, 
         selected = _without_alpha(layers)
         reasons["bands"] = "all bands" if len(selected) == channels else "all but alpha"
         if len(selected) < channels:
-            findings.note(
-                "alpha-dropped", "the alpha channel is not used", "to use it, list it in data.bands"
-            )
+            findings.note("alpha-dropped", "the alpha channel is not used", "to use it, list it in data.bands")
     else:
         selected, reasons["bands"] = data.bands, "declared"
     if max(selected) >= channels:
@@ -51,9 +49,7 @@ def plan_target(samples: Sequence[Surveyed], splits: Splits, data: DataConfig, f
         return [(each.target,) for each in among if isinstance(each.target, ImageFacts)]
 
     names = [each.sample.target.name for each in samples if each.sample.target]
-    layer = _layer(
-        [(name, found) for name, (found,) in zip(names, facts(samples), strict=True)], "targets", findings
-    )
+    layer = _layer([(name, found) for name, (found,) in zip(names, facts(samples), strict=True)], "targets", findings)
     bands = Bands(layers=(layer,), selected=_without_alpha([layer]), nodata=data.target_nodata)
     bands = _noting_gaps(bands, samples, facts(samples), "target", findings)
     stats = pooled_stats(facts(splits["train"]), bands)
@@ -61,17 +57,11 @@ def plan_target(samples: Sequence[Surveyed], splits: Splits, data: DataConfig, f
     if not low < high:
         raise refusal("target-constant", "all training targets hold one value, or none", "check data.targets")
     peak = 255.0 if layer.dtype == "uint8" else 1.0 if low >= 0 and high <= 1 else high - low
-    return Target(
-        bands=bands, mean=stats[:, 1].tolist(), std=spread_of(stats).tolist(), low=low, high=high, peak=peak
-    )
+    return Target(bands=bands, mean=stats[:, 1].tolist(), std=spread_of(stats).tolist(), low=low, high=high, peak=peak)
 
 
 def _without_alpha(layers: Sequence[Layer]) -> tuple[int, ...]:
-    used = [
-        not (layer.alpha and index == layer.channels - 1)
-        for layer in layers
-        for index in range(layer.channels)
-    ]
+    used = [not (layer.alpha and index == layer.channels - 1) for layer in layers for index in range(layer.channels)]
     return tuple(np.flatnonzero(used).tolist())
 
 
@@ -83,9 +73,7 @@ def _layer(files: Files, what: str, findings: Findings) -> Layer:
         channels, alpha = every[0].bands, all(facts.alpha for facts in every)
     elif len(colours) == 1 or (is_photo and colours == {1, 3}):
         channels, alpha = max(colours), False
-        findings.note(
-            "colour-modes", f"the {what} differ in colour mode, and are brought to {channels} channels"
-        )
+        findings.note("colour-modes", f"the {what} differ in colour mode, and are brought to {channels} channels")
     else:
         raise _mixed("band-count", files, [counted(facts.bands, "band") for facts in every], what)
     depths = [depth_of(facts.dtype) for facts in every]
@@ -102,9 +90,7 @@ def _mixed(code: str, files: Files, kinds: list[str], what: str) -> Exception:
     usual = Counter(kinds).most_common(1)[0][0]
     odd = [f"{name}: {kind}" for (name, _), kind in zip(files, kinds, strict=True) if kind != usual]
     message = f"most {what} have {usual}, and {len(odd):,} do not"
-    return refusal(
-        code, message, "convert or remove those, so that a value means the same in every file", odd
-    )
+    return refusal(code, message, "convert or remove those, so that a value means the same in every file", odd)
 
 
 def pooled_stats(samples: Sequence[tuple[ImageFacts, ...]], bands: Bands) -> np.ndarray:
@@ -126,11 +112,7 @@ def pooled_stats(samples: Sequence[tuple[ImageFacts, ...]], bands: Bands) -> np.
 
 
 def _noting_gaps(
-    bands: Bands,
-    samples: Sequence[Surveyed],
-    facts: Sequence[tuple[ImageFacts, ...]],
-    what: str,
-    findings: Findings,
+    bands: Bands, samples: Sequence[Surveyed], facts: Sequence[tuple[ImageFacts, ...]], what: str, findings: Findings
 ) -> Bands:
     values = len(bands.selected) * sum(math.prod(each.size) for each in samples)
     share = 1 - pooled_stats(facts, bands)[:, 0].sum() / values
@@ -168,9 +150,7 @@ def scaling_from(method: str, stats: np.ndarray, bands: Bands, findings: Finding
     varies = stats[:, 4] > stats[:, 3]
     if not varies.all():
         listed = ", ".join(map(str, np.flatnonzero(~varies)))
-        findings.warn(
-            "band-constant", f"input channel {listed} never varies in training", "drop it with data.bands"
-        )
+        findings.warn("band-constant", f"input channel {listed} never varies in training", "drop it with data.bands")
     offset, scale = np.zeros_like(mean), np.ones_like(mean)
     if method == "standard":
         offset, scale = mean, std

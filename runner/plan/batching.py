@@ -47,9 +47,7 @@ def plan_batching(
     if size > samples and must_fit and config.batch.size != "auto":
         message = f"batch.size={size} is larger than the {counted(samples, 'training sample')}, and {cause}"
         fix = f"set batch.size={most}, the largest multiple of {units} that fits"
-        findings.error(
-            "steps-zero", message, fix if most else f"set batch.size={multiple} train.steps_per_epoch=1"
-        )
+        findings.error("steps-zero", message, fix if most else f"set batch.size={multiple} train.steps_per_epoch=1")
     elif size % multiple:
         below, above = size // multiple * multiple, size // multiple * multiple + multiple
         options = [each for each in (above, below) if each and (each <= samples or not must_fit)]
@@ -67,9 +65,7 @@ def plan_batching(
         per_epoch = per_epoch if typed_steps == steps else typed_steps * size
         steps, reasons["steps_per_epoch"] = typed_steps, "declared"
     if per_epoch > samples:
-        findings.note(
-            "data-repeats", f"an epoch takes {per_epoch:,} samples from {samples:,}, so the data repeats"
-        )
+        findings.note("data-repeats", f"an epoch takes {per_epoch:,} samples from {samples:,}, so the data repeats")
 
     epochs, reasons["epochs"] = config.train.epochs, "declared"
     if epochs == "auto":
@@ -91,16 +87,11 @@ def _drop_remainder(config: JobConfig, device: Device, findings: Findings) -> tu
     declared = config.batch.drop_remainder
     if device.kind == "tpu":
         if declared is False:
-            message = (
-                "batch.drop_remainder=false leaves an incomplete last batch, and a TPU takes whole ones only"
-            )
+            message = "batch.drop_remainder=false leaves an incomplete last batch, and a TPU takes whole ones only"
             findings.error("drop-remainder", message, "set batch.drop_remainder=true")
         return True, "a TPU drops incomplete batches"
     if declared != "auto":
         return declared, "batch.drop_remainder drops incomplete batches" if declared else "declared"
     if device.jit or device.replicas > 1:
-        return (
-            True,
-            f"incomplete batches are dropped {'under XLA' if device.jit else 'with several replicas'}",
-        )
+        return (True, f"incomplete batches are dropped {'under XLA' if device.jit else 'with several replicas'}")
     return False, "one replica without XLA keeps the last batch"

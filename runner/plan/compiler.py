@@ -41,20 +41,13 @@ def draft_plan(config: JobConfig, machine: Machine, findings: Findings) -> Draft
 
 def compile_plan(draft: Draft, inventory: Inventory, splits: Splits, findings: Findings) -> Plan:
     """Raises JobError with every finding. One stage's refusal does not stop the stages that do not need it."""
-    config, data, task, reasons = (
-        draft.config,
-        draft.config.data,
-        TASKS[draft.config.task],
-        dict(draft.reasons),
-    )
+    config, data, task, reasons = (draft.config, draft.config.data, TASKS[draft.config.task], dict(draft.reasons))
     samples, train = inventory.samples, splits["train"]
     geometry = plan_geometry(
         [each.size for each in samples], data, task.dense, bool(inventory.block), reasons, findings
     )
     pieces = {name: sum(geometry.pieces(each.size) for each in found) for name, found in splits.items()}
-    batching = plan_batching(
-        config, draft.device, pieces["train"], math.prod(geometry.size), reasons, findings
-    )
+    batching = plan_batching(config, draft.device, pieces["train"], math.prod(geometry.size), reasons, findings)
     augment = training.plan_augment(config, geometry.size, reasons, findings)
     with findings.collecting():
         model = training.plan_model(config, geometry.size, reasons)

@@ -23,13 +23,9 @@ def plan_device(config: JobConfig, machine: Machine, reasons: Reasons, findings:
             name, replicas, hosts = tpu.name, tpu.replicas, tpu.hosts
             reasons["replicas"] = f"the devices of a {tpu.name}"
         elif kind == "gpu":
-            capability = (
-                accelerators.gpu_capability(name) if name else _detected_capability(machine, findings)
-            )
+            capability = accelerators.gpu_capability(name) if name else _detected_capability(machine, findings)
             replicas = workers * (len(machine.gpus) or 1)
-            reasons["replicas"] = (
-                "every GPU found" if machine.gpus else "one GPU, as this machine has none to count"
-            )
+            reasons["replicas"] = "every GPU found" if machine.gpus else "one GPU, as this machine has none to count"
     if declared.replicas != "auto":
         _check_replicas(declared.replicas, replicas if kind == "tpu" else None, workers, findings)
         if kind != "tpu" and declared.replicas % workers == 0:
@@ -40,14 +36,8 @@ def plan_device(config: JobConfig, machine: Machine, reasons: Reasons, findings:
     jit = kind != "cpu" or layout == "channels_first" if declared.jit == "auto" else declared.jit
     if not jit and (kind == "tpu" or (kind == "cpu" and layout == "channels_first")):
         what = "a TPU" if kind == "tpu" else "channels_first on a CPU"
-        findings.error(
-            "device-jit", f"device.jit=false is impossible: {what} needs XLA", "set device.jit=auto"
-        )
-    steps = (
-        {"tpu": _TPU_STEPS_PER_CALL}.get(kind, 1)
-        if declared.steps_per_call == "auto"
-        else declared.steps_per_call
-    )
+        findings.error("device-jit", f"device.jit=false is impossible: {what} needs XLA", "set device.jit=auto")
+    steps = {"tpu": _TPU_STEPS_PER_CALL}.get(kind, 1) if declared.steps_per_call == "auto" else declared.steps_per_call
     return Device(
         kind=kind,
         type=name,
@@ -72,9 +62,7 @@ def _kind(declared: DeviceConfig, machine: Machine, reasons: Reasons) -> Any:
 
 def _tpu(config: JobConfig, machine: Machine, findings: Findings) -> accelerators.Tpu:
     if not (config.device.type or machine.tpu):
-        findings.warn(
-            "device-type", f"device.type is not set, so the plan is for a {_ASSUMED_TPU}", "set device.type"
-        )
+        findings.warn("device-type", f"device.type is not set, so the plan is for a {_ASSUMED_TPU}", "set device.type")
     tpu = accelerators.tpu_type(config.device.type or machine.tpu or _ASSUMED_TPU)
     if tpu.hosts > 1 and not str(config.cache.dir).startswith("gs://"):
         message = f"the {tpu.hosts} hosts of a {tpu.name} read the prepared data themselves, and cannot see local paths"
@@ -87,9 +75,7 @@ def _tpu(config: JobConfig, machine: Machine, findings: Findings) -> accelerator
 
 def _detected_capability(machine: Machine, findings: Findings) -> float:
     if not machine.gpus:
-        message = (
-            "this machine has no GPU and device.type is not set, so the plan is for one without tensor cores"
-        )
+        message = "this machine has no GPU and device.type is not set, so the plan is for one without tensor cores"
         findings.note("device-type", message, "set device.type, such as device.type=a100")
     return min((gpu.capability for gpu in machine.gpus), default=0.0)
 
@@ -103,9 +89,7 @@ def _check_replicas(declared: int, fixed: int | None, workers: int, findings: Fi
         findings.error("device-replicas", message, f"set device.replicas={-(-declared // workers) * workers}")
 
 
-def _precision(
-    declared: DeviceConfig, kind: str, capability: float, reasons: Reasons, findings: Findings
-) -> str:
+def _precision(declared: DeviceConfig, kind: str, capability: float, reasons: Reasons, findings: Findings) -> str:
     if declared.precision == "auto":
         reasons["precision"] = (
             f"what compute capability {capability} runs" if capability else f"native to a {kind.upper()}"
@@ -133,10 +117,7 @@ def _layout(config: JobConfig, kind: str, capability: float, precision: str, rea
             f"fastest on {'tensor cores' if kind == 'gpu' else 'a ' + kind.upper()}",
         )
     elif config.model.kind == "custom":
-        layout, reasons["layout"] = (
-            "channels_last",
-            "what a custom builder expects unless device.layout is set",
-        )
+        layout, reasons["layout"] = ("channels_last", "what a custom builder expects unless device.layout is set")
     else:
         layout, reasons["layout"] = "channels_first", "fastest in cuDNN without tensor cores"
     return layout

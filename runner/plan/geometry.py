@@ -37,15 +37,11 @@ def plan_geometry(
         fit = "none"
     elif fit == "pad" and not fits_inside:
         fit = "letterbox"
-        findings.note(
-            "fit", f"images larger than {size[0]}×{size[1]} are shrunk to fit before they are padded"
-        )
+        findings.note("fit", f"images larger than {size[0]}×{size[1]} are shrunk to fit before they are padded")
     elif fit == "resize":
         _warn_of_distortion(sizes, size, findings)
     if data.favor_rare and fit != "tile":
-        findings.warn(
-            "fit", "data.favor_rare has no effect, as the images are not tiled", "set data.fit=tile"
-        )
+        findings.warn("fit", "data.favor_rare has no effect, as the images are not tiled", "set data.fit=tile")
     reasons["fit"] = _why(fit, data, largest)
     record = (min(size[0] * 3 // 2, largest[0]), min(size[1] * 3 // 2, largest[1])) if fit == "tile" else size
     record = max(record[0], size[0]), max(record[1], size[1])

@@ -33,13 +33,9 @@ def plan_label_classes(
 def check_known(labels: Labels, samples: Sequence[Surveyed]) -> None:
     if strays := [each.sample for each in samples if each.sample.label not in labels.texts]:
         counts = Counter(sample.label for sample in strays)
-        listed = ", ".join(
-            f"{label!r} ({counted(count, 'sample')})" for label, count in counts.most_common(8)
-        )
+        listed = ", ".join(f"{label!r} ({counted(count, 'sample')})" for label, count in counts.most_common(8))
         fix = "add them to data.classes, or set data.classes=auto"
-        raise refusal(
-            "class-unknown", f"labels outside the classes: {listed}", fix, [each.name for each in strays]
-        )
+        raise refusal("class-unknown", f"labels outside the classes: {listed}", fix, [each.name for each in strays])
 
 
 def _classes(data: DataConfig, found: list[str]) -> dict[str, list[str]]:
@@ -48,9 +44,7 @@ def _classes(data: DataConfig, found: list[str]) -> dict[str, list[str]]:
     if isinstance(declared, dict):
         if all(isinstance(key, int) for key in declared):
             return {str(name): [str(label)] for label, name in declared.items()}
-        return {
-            str(name): list(map(str, e if isinstance(e, tuple) else (e,))) for name, e in declared.items()
-        }
+        return {str(name): list(map(str, e if isinstance(e, tuple) else (e,))) for name, e in declared.items()}
     if declared == "auto" or declared == len(found):
         return {label: [label] for label in found}
     names = [str(each) for each in (range(declared) if isinstance(declared, int) else declared)]

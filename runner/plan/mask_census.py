@@ -20,9 +20,7 @@ class Census:
         counts: Counter[int] = Counter()
         for position, (value, pixels) in enumerate(facts.counts):
             if facts.kind == "palette" and self.encoding != "value":
-                value = (
-                    facts.colours[position] if self.encoding == "colour" else facts.colours[position] >> 16
-                )
+                value = facts.colours[position] if self.encoding == "colour" else facts.colours[position] >> 16
             elif facts.kind == "value" and self.encoding == "colour":
                 value = min(max(value, 0), 255) * 0x010101
             counts[value] += pixels
@@ -36,9 +34,7 @@ class Census:
 
     def files_with(self, codes: Sequence[int]) -> list[str]:
         wanted = set(codes)
-        return list(
-            dict.fromkeys(name for name, facts in self.masks if wanted & self.counts_in(facts).keys())
-        )
+        return list(dict.fromkeys(name for name, facts in self.masks if wanted & self.counts_in(facts).keys()))
 
 
 def masks_of(samples: Sequence[Surveyed]) -> list[tuple[str, MaskFacts]]:
@@ -55,9 +51,7 @@ def take_census(samples: Sequence[Surveyed], wants_colours: bool) -> Census:
     kinds = {facts.kind for _, facts in masks}
     paletted = [facts for _, facts in masks if facts.kind == "palette"]
     entries = {
-        (index, colour)
-        for facts in paletted
-        for (index, _), colour in zip(facts.counts, facts.colours, strict=True)
+        (index, colour) for facts in paletted for (index, _), colour in zip(facts.counts, facts.colours, strict=True)
     }
     is_one_to_one = len(entries) == len(dict(entries)) == len({colour for _, colour in entries})
     agree = len({facts.palette for facts in paletted}) <= 1 or is_one_to_one

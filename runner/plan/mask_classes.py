@@ -47,12 +47,9 @@ def plan_mask_classes(
         fix = "check that data.targets are the masks, and what data.ignore or data.threshold leave of them"
         raise refusal("one-class", f"all masks hold only {held}, so there is nothing to tell apart", fix)
     if list(labels.names) != [str(index) for index in range(len(classes))] and len(classes) <= 32:
-        meanings = ", ".join(
-            f"{'+'.join(map(labels.show, codes))} → {i}" for i, (_, codes) in enumerate(classes)
-        )
+        meanings = ", ".join(f"{'+'.join(map(labels.show, codes))} → {i}" for i, (_, codes) in enumerate(classes))
         findings.note(
-            "mask-values",
-            f"mask {'colours' if census.encoding == 'colour' else 'values'} become ids: {meanings}",
+            "mask-values", f"mask {'colours' if census.encoding == 'colour' else 'values'} become ids: {meanings}"
         )
     if data.classes == "auto" and len(classes) > 32:
         message = f"the masks hold {len(classes)} values, and each becomes a class"
@@ -81,16 +78,10 @@ def _histogram(counts: Counter[int], codes: Sequence[int], labels: Labels) -> st
 def _declared_labels(data: DataConfig) -> list[Any]:
     classes = data.classes
     entries = (
-        [*classes, *classes.values()]
-        if isinstance(classes, dict)
-        else classes
-        if isinstance(classes, tuple)
-        else ()
+        [*classes, *classes.values()] if isinstance(classes, dict) else classes if isinstance(classes, tuple) else ()
     )
     ignored = () if data.ignore == "auto" else data.ignore
-    return [
-        part for entry in (*entries, *ignored) for part in (entry if isinstance(entry, tuple) else (entry,))
-    ]
+    return [part for entry in (*entries, *ignored) for part in (entry if isinstance(entry, tuple) else (entry,))]
 
 
 def _is_colour(label: object) -> bool:
@@ -98,15 +89,11 @@ def _is_colour(label: object) -> bool:
 
 
 def _are_names(classes: object) -> bool:
-    return isinstance(classes, tuple) and all(
-        isinstance(each, str) and not _is_colour(each) for each in classes
-    )
+    return isinstance(classes, tuple) and all(isinstance(each, str) and not _is_colour(each) for each in classes)
 
 
 def _check_crisp(census: Census, counts: Counter[int], blank: Labels, data: DataConfig) -> None:
-    declared = (
-        data.classes if isinstance(data.classes, int) else 0 if data.classes == "auto" else len(data.classes)
-    )
+    declared = data.classes if isinstance(data.classes, int) else 0 if data.classes == "auto" else len(data.classes)
     blurred = list(dict.fromkeys(name for name, facts in census.masks if facts.blurred))
     if len(counts) <= declared + 1 or not (blurred or len(counts) > _MOST_FOUND_CLASSES):
         return
@@ -127,11 +114,7 @@ def _check_crisp(census: Census, counts: Counter[int], blank: Labels, data: Data
 
 def _ignored(census: Census, counts: Counter[int], data: DataConfig, findings: Findings) -> tuple[int, ...]:
     if data.ignore != "auto":
-        is_rgb = (
-            census.encoding == "colour"
-            and len(data.ignore) == 3
-            and all(isinstance(e, int) for e in data.ignore)
-        )
+        is_rgb = census.encoding == "colour" and len(data.ignore) == 3 and all(isinstance(e, int) for e in data.ignore)
         entries = (data.ignore,) if is_rgb else data.ignore
         return tuple(code for entry in entries for code in _codes(entry, census, "data.ignore"))
     if census.encoding == "colour":
@@ -149,16 +132,12 @@ def _ignored(census: Census, counts: Counter[int], data: DataConfig, findings: F
         reasons.setdefault(255, "it lies beside small ids")
     if isinstance(data.classes, dict | tuple) and not _are_names(data.classes):
         classes = _listed(data.classes, census, Labels(names=(), encoding=census.encoding))
-        reasons = {
-            code: why for code, why in reasons.items() if all(code not in codes for _, codes in classes)
-        }
+        reasons = {code: why for code, why in reasons.items() if all(code not in codes for _, codes in classes)}
     elif others == {0, 1} and 255 in reasons and data.classes == "auto":
         _check_one_convention(census)
     for code, why in reasons.items():
         level = findings.warn if code == 0 else findings.note
-        level(
-            "mask-ignore", f"mask value {code} is ignored, as {why}", "to make it a class, set data.ignore=[]"
-        )
+        level("mask-ignore", f"mask value {code} is ignored, as {why}", "to make it a class, set data.ignore=[]")
     return tuple(sorted(reasons))
 
 
@@ -185,9 +164,7 @@ def _codes(entry: Any, census: Census, key: str) -> tuple[int, ...]:
             codes.append(int(part) * (0x010101 if by_colour else 1))
         else:
             wanted = "colours such as #9B9B9B" if by_colour else "whole numbers"
-            raise refusal(
-                "class-declaration", f"{key} has {part!r}, which these masks cannot hold", f"use {wanted}"
-            )
+            raise refusal("class-declaration", f"{key} has {part!r}, which these masks cannot hold", f"use {wanted}")
     return tuple(codes)
 
 
@@ -196,9 +173,7 @@ def _listed(declared: Any, census: Census, blank: Labels) -> Classes:
         listed = [_codes(entry, census, "data.classes") for entry in declared]
         return [(blank.show(codes[0]), codes) for codes in listed]
     pairs: Iterable[tuple[Any, Any]] = declared.items()
-    if _are_names(tuple(declared.values())) and all(
-        _is_colour(key) or str(key).isdecimal() for key in declared
-    ):
+    if _are_names(tuple(declared.values())) and all(_is_colour(key) or str(key).isdecimal() for key in declared):
         pairs = ((name, value) for value, name in declared.items())  # written as value: name
     merged: dict[str, tuple[int, ...]] = {}
     for name, entry in pairs:

@@ -22,16 +22,12 @@ def plan_objective(config: JobConfig, reasons: Reasons, findings: Findings) -> O
     if not declared:
         findings.error("loss", "train.loss is empty", "set train.loss=auto")
     losses = [_checked(each, "loss", task.losses, config.task, findings) for each in declared]
-    metrics = [
-        _checked(each, "metrics", tuple(task.metrics), config.task, findings) for each in train.metrics
-    ]
+    metrics = [_checked(each, "metrics", tuple(task.metrics), config.task, findings) for each in train.metrics]
     own = [each for each in metrics if usercode.is_reference(each.name)]
     directions: dict[str, Any] = {"loss": "min", **task.metrics}
     for each in own:
         if each.label in directions:
-            findings.error(
-                "metric", f"train.metrics: there is a metric {each.label} already", "rename the function"
-            )
+            findings.error("metric", f"train.metrics: there is a metric {each.label} already", "rename the function")
         directions[each.label] = each.direction
 
     patience, monitor = train.early_stopping, train.monitor
@@ -43,9 +39,7 @@ def plan_objective(config: JobConfig, reasons: Reasons, findings: Findings) -> O
                 patience = None
         else:
             _checked(callback, "callbacks", (), config.task, findings)
-    name = (
-        next(iter(task.metrics)) if monitor == "auto" else monitor.removeprefix("val/").removeprefix("val_")
-    )
+    name = next(iter(task.metrics)) if monitor == "auto" else monitor.removeprefix("val/").removeprefix("val_")
     name = name if name in directions or "/" in name else canonical(name)
     is_per_class = task.has_classes and name.startswith("iou/" if task.dense else "f1/")
     if name not in directions and not is_per_class:
@@ -63,9 +57,7 @@ def plan_objective(config: JobConfig, reasons: Reasons, findings: Findings) -> O
     )
 
 
-def _checked(
-    component: Component, key: str, allowed: tuple[str, ...], task: str, findings: Findings
-) -> Component:
+def _checked(component: Component, key: str, allowed: tuple[str, ...], task: str, findings: Findings) -> Component:
     if usercode.is_reference(component.name):
         with findings.collecting():
             usercode.check_exists(component.name, f"train.{key}")
@@ -73,19 +65,13 @@ def _checked(
     name, code = canonical(component.name), key.removesuffix("s") if key != "loss" else key
     if name not in allowed:
         is_known = any(name in (*other.losses, *other.metrics) for other in TASKS.values())
-        message = f"train.{key}: {component.name} " + (
-            f"does not fit task={task}" if is_known else "is not built in"
-        )
+        message = f"train.{key}: {component.name} " + (f"does not fit task={task}" if is_known else "is not built in")
         choices = choose_from(name, allowed or ("early_stopping (with patience and monitor)",))
         findings.error(code, message, f"{choices}; or name your own as file.py:object")
     arguments = LOSS_ARGUMENTS.get(name, ()) if key == "loss" else ()
     for argument, value in component.args.items() if name in allowed else ():
         if argument not in arguments or not isinstance(value, int | float) or not value >= 0:
-            fix = (
-                f"it takes {', '.join(arguments)}, a number from 0 up"
-                if arguments
-                else "it takes no arguments"
-            )
+            fix = f"it takes {', '.join(arguments)}, a number from 0 up" if arguments else "it takes no arguments"
             findings.error(code, f"train.{key}: {name} cannot take {argument}={value}", fix)
     return component.model_copy(update={"name": name})
 
@@ -99,25 +85,19 @@ def with_classes(objective: Objective, config: JobConfig, labels: Labels | None)
     if declared == "none":
         return objective
     if labels is None:
-        raise refusal(
-            "class-weights", f"task={config.task} has no classes to weight", "set train.class_weights=none"
-        )
+        raise refusal("class-weights", f"task={config.task} has no classes to weight", "set train.class_weights=none")
     return objective.model_copy(update={"class_weights": _class_weights(declared, labels)})
 
 
 def _class_weights(declared: Any, labels: Labels) -> tuple[float, ...]:
     if isinstance(declared, str):
         shares = np.array(labels.counts) / max(1, sum(labels.counts))
-        weights = np.where(
-            shares > 0, np.maximum(shares, 1e-12) ** (-1 if declared == "balanced" else -0.5), 1
-        )
+        weights = np.where(shares > 0, np.maximum(shares, 1e-12) ** (-1 if declared == "balanced" else -0.5), 1)
         # On average a sample still weighs 1. The cap keeps a few stray pixels from ruling the loss.
         return tuple(np.minimum(weights / (weights * shares).sum(), _LARGEST_CLASS_WEIGHT).tolist())
     if isinstance(declared, dict):
         for name in declared.keys() - set(labels.names):
-            raise refusal(
-                "class-weights", f"train.class_weights: {name} is no class", choose_from(name, labels.names)
-            )
+            raise refusal("class-weights", f"train.class_weights: {name} is no class", choose_from(name, labels.names))
         return tuple(declared.get(name, 1.0) for name in labels.names)
     if len(declared) != len(labels.names) or not any(declared):
         message = f"train.class_weights needs a weight for each of the {len(labels.names)} classes, not all 0"

@@ -28,17 +28,13 @@ def classes_are_trained(job: Context, findings: Findings) -> None:
         return
     counts, total = dict(zip(labels.names, labels.counts, strict=True)), sum(labels.counts)
     if not total:
-        findings.error(
-            "class-missing", "the training split has no labelled pixel", "set another data.split.seed"
-        )
+        findings.error("class-missing", "the training split has no labelled pixel", "set another data.split.seed")
     elif absent := [name for name, count in counts.items() if not count]:
         message = f"the training split has nothing of class {', '.join(absent[:20])}, which cannot be learnt"
         findings.warn("class-missing", message, "add data, or try another data.split.seed")
     # With many classes each is rare, so compare with an even share too.
     limit = total * min(_RARE_PIXELS if job.plan.dense else _RARE_SAMPLES, 0.1 / len(counts))
-    if rare := [
-        f"{name} ({100 * count / total:.2g}%)" for name, count in counts.items() if 0 < count < limit
-    ]:
+    if rare := [f"{name} ({100 * count / total:.2g}%)" for name, count in counts.items() if 0 < count < limit]:
         fix = "set train.class_weights=auto" + "; if it is stray, list it in data.ignore" * job.plan.dense
         findings.warn("class-rare", f"very rare in training: {', '.join(rare[:20])}", fix)
 
@@ -49,11 +45,7 @@ def rasters_share_a_place(job: Context, findings: Findings) -> None:
         if not first.place:
             return False
         half_pixel = abs(first.place[2] - first.place[0]) / first.width / 2
-        return any(
-            abs(a - b) > half_pixel
-            for other in others
-            for a, b in zip(first.place, other.place, strict=False)
-        )
+        return any(abs(a - b) > half_pixel for other in others for a, b in zip(first.place, other.place, strict=False))
 
     if apart := list(dict.fromkeys(each.sample.images[0].name for each in job.samples() if is_apart(each))):
         message = f"{counted(len(apart), 'image')} lie elsewhere on the map than their targets or other bands"
@@ -68,9 +60,7 @@ def masks_are_upright(job: Context, findings: Findings) -> None:
     ]
     if turned:
         message = f"{counted(len(turned), 'image')} are turned upright by an orientation tag that their targets lack"
-        fix = (
-            "look at `runner preview`; if the masks were drawn on the stored pixels, remove the images' tags"
-        )
+        fix = "look at `runner preview`; if the masks were drawn on the stored pixels, remove the images' tags"
         findings.warn("orientation", message, fix, turned)
 
 
@@ -86,23 +76,18 @@ def validation_exists(job: Context, findings: Findings) -> None:
 
 def keys_have_effect(job: Context, findings: Findings) -> None:
     data, task = job.config.data, job.config.task
-    unused = {
-        "classification": ("ignore", "threshold", "nearest_class"),
-        "segmentation": ("target_nodata",),
-    }.get(task, ("classes", "ignore", "threshold", "nearest_class", "favor_rare"))
+    unused = {"classification": ("ignore", "threshold", "nearest_class"), "segmentation": ("target_nodata",)}.get(
+        task, ("classes", "ignore", "threshold", "nearest_class", "favor_rare")
+    )
     for name in unused:
         if getattr(data, name) != type(data).model_fields[name].default:
-            findings.error(
-                "key-unused", f"data.{name} has no effect with task={task}", f"remove it with ~data.{name}"
-            )
+            findings.error("key-unused", f"data.{name} has no effect with task={task}", f"remove it with ~data.{name}")
 
 
 def schedule_has_room(job: Context, findings: Findings) -> None:
     plan = job.plan
     if plan.optimizer.warmup >= plan.total_steps:
-        message = (
-            f"optimizer.warmup={plan.optimizer.warmup} outlasts the run's {counted(plan.total_steps, 'step')}"
-        )
+        message = f"optimizer.warmup={plan.optimizer.warmup} outlasts the run's {counted(plan.total_steps, 'step')}"
         findings.warn("schedule", message, "set optimizer.warmup=auto")
 
 
@@ -116,9 +101,7 @@ def batch_norm_has_samples(job: Context, findings: Findings) -> None:
 
 def encoder_gets_scaled_input(job: Context, findings: Findings) -> None:
     if job.plan.model.encoder and job.plan.normalize not in ("standard", "imagenet"):
-        message = (
-            f"the encoder was trained on standardised input, and data.normalize={job.plan.normalize} is not"
-        )
+        message = f"the encoder was trained on standardised input, and data.normalize={job.plan.normalize} is not"
         findings.warn("normalize", message, "set data.normalize=auto")
 
 

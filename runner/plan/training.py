@@ -27,9 +27,7 @@ def model_kind(config: JobConfig) -> str:
     elif MODELS[kind].dense != task.dense:
         raise refusal("model", f"model={kind} cannot do task={config.task}", f"set model={task.model}")
     if model.freeze_epochs and not (model.encoder or config.train.init_from):
-        raise refusal(
-            "model", "model.freeze_epochs would freeze an encoder that knows nothing", "set model.encoder"
-        )
+        raise refusal("model", "model.freeze_epochs would freeze an encoder that knows nothing", "set model.encoder")
     if model.encoder and not importlib.util.find_spec("keras_hub"):
         raise refusal("encoder", "model.encoder needs keras-hub", 'run pip install ".[encoders]"')
     return kind
@@ -53,9 +51,7 @@ def plan_model(config: JobConfig, size: tuple[int, int], reasons: Reasons) -> Mo
     else:
         depth = min(halvings, {"unet": 3, "fpn": 4}.get(kind, 5))
     if model.encoder and model.depth != "auto" and not 2 <= model.depth <= _ENCODER_DEPTH:
-        raise refusal(
-            "model", f"a pretrained encoder has no model.depth={model.depth}", "set model.depth=auto"
-        )
+        raise refusal("model", f"a pretrained encoder has no model.depth={model.depth}", "set model.depth=auto")
     filters = 16 if dense or depth > 3 else 32
     reasons["model"] = "declared" if model.kind != "auto" else f"usual for {config.task}"
     return Model.model_validate(
@@ -74,15 +70,9 @@ def plan_optimizer(config: JobConfig, total_steps: int, reasons: Reasons) -> Opt
     is_pretrained = bool(config.model.encoder or config.train.init_from)
     rate = (0.05 if optimizer.kind == "sgd" else 2e-3) / (2 if is_pretrained else 1)
     reasons["optimizer"] = (
-        "declared"
-        if optimizer.lr != "auto"
-        else "usual for " + ("fine-tuning" if is_pretrained else "a new model")
+        "declared" if optimizer.lr != "auto" else "usual for " + ("fine-tuning" if is_pretrained else "a new model")
     )
-    automatic = {
-        "lr": rate,
-        "warmup": min(total_steps // 20, 1000),
-        "weight_decay": 0.05 * (optimizer.kind == "adamw"),
-    }
+    automatic = {"lr": rate, "warmup": min(total_steps // 20, 1000), "weight_decay": 0.05 * (optimizer.kind == "adamw")}
     declared = {name: value for name, value in optimizer.model_dump().items() if value != "auto"}
     return Optimizer.model_validate(automatic | declared | {"ema": config.train.ema})
 

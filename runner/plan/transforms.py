@@ -59,9 +59,7 @@ def plan_transforms(
 ) -> tuple[tuple[Component, ...], int | None]:
     """The steps and the channels they leave. From the user's first own step on, only tracing can tell."""
     steps = list(declared)
-    per_image = [
-        step.name for step in steps if TRANSFORMS.get(step.name) in (values.PerImage, values.Percentile)
-    ]
+    per_image = [step.name for step in steps if TRANSFORMS.get(step.name) in (values.PerImage, values.Percentile)]
     if geometry.fit == "tile" and per_image:
         message = f"{per_image[0]} sees one tile at a time, so tiles of an image are scaled differently"
         findings.warn("transform", message, "use clip and data.normalize, which are the same everywhere")

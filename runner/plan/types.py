@@ -72,9 +72,7 @@ class Target(Frozen):
             return (values >= 0.5).astype(np.uint8)
         if dtype.kind == "f":
             return values.astype(dtype)
-        return np.clip(np.rint(values.astype(np.float64)), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(
-            dtype
-        )
+        return np.clip(np.rint(values.astype(np.float64)), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
 class Augment(Frozen):

@@ -71,9 +71,7 @@ def _show(axes: Any, image: np.ndarray, title: str, **style: Any) -> Any:
     return axes.imshow(image, interpolation="nearest", **style)
 
 
-def _show_target(
-    axes: Any, values: np.ndarray, title: str, plan: Plan, over: np.ndarray | None = None
-) -> None:
+def _show_target(axes: Any, values: np.ndarray, title: str, plan: Plan, over: np.ndarray | None = None) -> None:
     if plan.labels:
         colours = _class_colours(plan.labels)[_small(values)]
         _show(axes, colours if over is None else 0.45 * colours + 0.55 * over, title)
@@ -85,14 +83,7 @@ def _show_target(
 
 
 def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
-    spacing = {
-        "left": 0.02,
-        "right": 0.98,
-        "top": 1 - 0.12 / rows,
-        "bottom": 0.02,
-        "wspace": 0.06,
-        "hspace": 0.2,
-    }
+    spacing = {"left": 0.02, "right": 0.98, "top": 1 - 0.12 / rows, "bottom": 0.02, "wspace": 0.06, "hspace": 0.2}
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing | margins)
     for each in axes.flat:
         each.set_axis_off()
@@ -102,16 +93,9 @@ def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
 def _legend(figure: Figure, plan: Plan, examples: Sequence[Example]) -> None:
     if plan.labels and plan.dense and len(plan.labels.names) <= MOST_CLASSES:
         names = [*plan.labels.names, *["ignored"] * any((each.y == IGNORED).any() for each in examples)]
-        patches = [
-            Patch(facecolor=colour, edgecolor="grey") for colour in _class_colours(plan.labels)[: len(names)]
-        ]
+        patches = [Patch(facecolor=colour, edgecolor="grey") for colour in _class_colours(plan.labels)[: len(names)]]
         figure.legend(
-            patches,
-            [f" {_text(name, 20)}" for name in names],
-            loc="lower center",
-            ncols=8,
-            fontsize=8,
-            frameon=False,
+            patches, [f" {_text(name, 20)}" for name in names], loc="lower center", ncols=8, fontsize=8, frameon=False
         )
 
 
@@ -119,9 +103,7 @@ def predictions(examples: Sequence[Example], plan: Plan) -> Figure:
     if not plan.dense:
         return _labelled_grid(Figure((10, 2.1 * math.ceil(len(examples) / 6))), examples, plan)
     figure = Figure((9, 3 * len(examples) + 0.4))
-    for axes, each in zip(
-        _grid(figure, len(examples), 3, bottom=0.14 / len(examples)), examples, strict=True
-    ):
+    for axes, each in zip(_grid(figure, len(examples), 3, bottom=0.14 / len(examples)), examples, strict=True):
         assert each.predicted is not None
         _show(axes[0], _viewable(each.x), _text(each.name, 40))
         _show_target(axes[1], each.y, "target", plan)
@@ -132,14 +114,8 @@ def predictions(examples: Sequence[Example], plan: Plan) -> Figure:
 
 def _labelled_grid(figure: Any, examples: Sequence[Example], plan: Plan) -> Any:
     names, rows = plan.classes or (), math.ceil(len(examples) / 6)
-    for axes, each in zip(
-        _grid(figure, rows, 6, top=1 - 0.2 / rows, hspace=0.35).flat, examples, strict=False
-    ):
-        second = (
-            _text(each.name, 24)
-            if each.predicted is None
-            else f"predicted: {_text(names[each.predicted], 14)}"
-        )
+    for axes, each in zip(_grid(figure, rows, 6, top=1 - 0.2 / rows, hspace=0.35).flat, examples, strict=False):
+        second = _text(each.name, 24) if each.predicted is None else f"predicted: {_text(names[each.predicted], 14)}"
         _show(axes, _viewable(each.x), f"{_text(names[each.y], 24)}\n{second}")
     return figure
 
@@ -156,9 +132,7 @@ def preview(examples: Sequence[Example], plan: Plan) -> Figure:
     else:
         _labelled_grid(top, examples, plan)
     if plan.labels and bottom:
-        _balance(
-            bottom.subplots(gridspec_kw={"bottom": 0.34, "top": 0.86, "left": 0.06, "right": 0.98}), plan
-        )
+        _balance(bottom.subplots(gridspec_kw={"bottom": 0.34, "top": 0.86, "left": 0.06, "right": 0.98}), plan)
         _legend(figure, plan, examples)
     return figure
 
@@ -169,9 +143,7 @@ def _balance(axes: Any, plan: Plan) -> None:
     bars = axes.bar(range(len(shares)), shares, color=_class_colours(plan.labels)[:-1], edgecolor="grey")
     if len(shares) <= MOST_CLASSES:
         axes.bar_label(bars, [f"{share:.3g}%" for share in shares], fontsize=8)
-        axes.set_xticks(
-            range(len(shares)), map(_text, plan.labels.names), fontsize=8, rotation=30 * (len(shares) > 10)
-        )
+        axes.set_xticks(range(len(shares)), map(_text, plan.labels.names), fontsize=8, rotation=30 * (len(shares) > 10))
     axes.set_title(f"Share of the training {'pixels' if plan.dense else 'samples'}, %", fontsize=9)
     axes.margins(y=0.15)
     axes.spines[["top", "right"]].set_visible(False)
@@ -203,7 +175,5 @@ def confusion(matrix: list[list[int]], names: Sequence[str], split: str) -> Figu
     axes.set(xlabel="predicted", ylabel="actual", title=f"{split}: share of each actual class")
     for row, column in np.argwhere(shares >= 0.005) if len(names) <= 16 else ():
         colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(
-            column, row, f"{shares[row, column]:.0%}", ha="center", va="center", fontsize=8, color=colour
-        )
+        axes.text(column, row, f"{shares[row, column]:.0%}", ha="center", va="center", fontsize=8, color=colour)
     return figure

@@ -14,12 +14,7 @@ from runner.reporting.summary import plan_rows
 
 
 def write_report(
-    path: Path,
-    title: str,
-    plan: Plan,
-    findings: Sequence[Finding],
-    scores: dict[str, Any],
-    images: dict[str, Path],
+    path: Path, title: str, plan: Plan, findings: Sequence[Finding], scores: dict[str, Any], images: dict[str, Path]
 ) -> None:
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -29,10 +29,8 @@ def plan_rows(plan: Plan) -> list[tuple[str, str, str]]:
         "transforms": ", ".join(step.label for step in plan.transforms),
         "normalize": plan.normalize,
         "classes": _listed(plan.classes or ()),
-        "target": plan.target
-        and f"{plan.target.low:g} to {plan.target.high:g}, PSNR peak {plan.target.peak:g}",
-        "augment": ", ".join(name if value is True else f"{name} {value}" for name, value in augment.items())
-        or "none",
+        "target": plan.target and f"{plan.target.low:g} to {plan.target.high:g}, PSNR peak {plan.target.peak:g}",
+        "augment": ", ".join(name if value is True else f"{name} {value}" for name, value in augment.items()) or "none",
         "model": _model(plan),
         "head": plan.head,
         "loss": " + ".join(f"{each.weight:g} × " * (each.weight != 1) + each.label for each in goal.losses),

@@ -52,10 +52,7 @@ class Objective:
 
     def sums(self, targets: Tensor, outputs: Tensor, weight: Tensor) -> dict[str, Tensor]:
         """The weighted sum of the loss and of each own metric."""
-        own = {
-            name: _weighted_sum(metric(targets, outputs, weight), weight)
-            for name, metric in self._metrics.items()
-        }
+        own = {name: _weighted_sum(metric(targets, outputs, weight), weight) for name, metric in self._metrics.items()}
         return {"loss": self.loss(targets, outputs, weight)[0], **own}
 
 
@@ -64,9 +61,7 @@ def _weighted_sum(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def declared_direction(component: Component) -> Any:
-    direction = component.direction or getattr(
-        usercode.load(component.name, "train.metrics"), "direction", None
-    )
+    direction = component.direction or getattr(usercode.load(component.name, "train.metrics"), "direction", None)
     if direction not in ("min", "max"):
         message = f"train.metrics: {component.label} does not say whether lower or higher is better"
         fix = f'write {{name: …, direction: max}} in the job, or {component.label}.direction = "max" in the code'
@@ -83,9 +78,7 @@ def _own(component: Component, key: str) -> PerElement:
             raise usercode.failure(key, f"creating {component.label}", error) from error
     if isinstance(function, keras.Metric):
         message = f"{key}: {component.label} keeps state, which differs between replicas"
-        raise refusal(
-            "metric", message, "write a function of targets and logits that returns per-element values"
-        )
+        raise refusal("metric", message, "write a function of targets and logits that returns per-element values")
     if getattr(function, "from_logits", True) is False:
         raise refusal("loss", f"{key}: {component.label} expects probabilities", "give it from_logits: true")
     function = function.call if isinstance(function, keras.Loss) else function
@@ -111,9 +104,5 @@ def _like_weight(values: Tensor, weight: Tensor, component: Component, key: str)
         return values
     if found == wanted[:1]:
         return values[:, None, None] * ops.ones_like(weight)
-    message = (
-        f"{key}: {component.label} returns shape {found}, so padding and ignored pixels cannot be left out"
-    )
-    raise refusal(
-        "loss" if key == "train.loss" else "metric", message, f"return a value per element: shape {wanted}"
-    )
+    message = f"{key}: {component.label} returns shape {found}, so padding and ignored pixels cannot be left out"
+    raise refusal("loss" if key == "train.loss" else "metric", message, f"return a value per element: shape {wanted}")

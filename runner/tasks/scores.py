@@ -67,10 +67,7 @@ class ClassScores:
         per_class = self._per_class()
         rows = [
             {"class": name, "support": int(self.confusion[index].sum())}
-            | {
-                key: None if np.isnan(values[index]) else float(values[index])
-                for key, values in per_class.items()
-            }
+            | {key: None if np.isnan(values[index]) else float(values[index]) for key, values in per_class.items()}
             for index, name in enumerate(self.names)
         ]
         return {"per_class": rows, "confusion": self.confusion.tolist()}
@@ -98,12 +95,7 @@ class ValueScores:
         # A perfect image counts as 100 dB, not as infinity.
         psnr = -10 * np.log10(np.maximum(squared / count / self.peak**2, 1e-10))
         mse = float(squared.sum() / count.sum())
-        return {
-            "mae": float(absolute.sum() / count.sum()),
-            "mse": mse,
-            "rmse": mse**0.5,
-            "psnr": float(psnr.mean()),
-        }
+        return {"mae": float(absolute.sum() / count.sum()), "mse": mse, "rmse": mse**0.5, "psnr": float(psnr.mean())}
 
     def details(self) -> dict[str, Any]:
         return {}

@@ -46,9 +46,7 @@ def compile_for_tpu(plan: Plan, config: JobConfig, progress: Progress) -> Memory
     )
     if fitting := largest_that_fits(needed, plan.batch_size // unit, memory.hbm_bytes, tpu.memory_bytes):
         raise refusal("compile-memory", message, f"set batch.size={fitting * unit}, the largest that fits")
-    fix = (
-        "no batch.size fits: choose a smaller data.size with data.fit=tile, a smaller model, or a larger TPU"
-    )
+    fix = "no batch.size fits: choose a smaller data.size with data.fit=tile, a smaller model, or a larger TPU"
     raise refusal("compile-memory", message, fix)
 
 
@@ -113,9 +111,7 @@ def _compile(plan: Plan, topology: str, python: str) -> dict[str, Any]:
             if (folder / "error.json").exists():
                 verdict = dict(storage.read_json(folder / "error.json"))
                 if "findings" in verdict:
-                    raise JobError(
-                        _in_tpu_environment(Finding(**each), python) for each in verdict["findings"]
-                    )
+                    raise JobError(_in_tpu_environment(Finding(**each), python) for each in verdict["findings"])
                 return verdict
         return dict(storage.read_json(folder / "memory.json"))
 
@@ -124,10 +120,7 @@ def _in_tpu_environment(finding: Finding, python: str) -> Finding:
     if "ModuleNotFoundError" not in finding.message:
         return finding
     return Finding(
-        finding.code,
-        "error",
-        finding.message,
-        f"install it for the TPU compiler too: {python} -m pip install …",
+        finding.code, "error", finding.message, f"install it for the TPU compiler too: {python} -m pip install …"
     )
 
 

@@ -16,16 +16,11 @@ from runner.storage import write_json
 
 def bytes_needed(program: Path, topology: str) -> int:
     device = topologies.get_topology_desc(topology, "tpu").devices[0]
-    module = xla_client._xla.mlir.xla_computation_to_mlir_module(
-        xla_client.XlaComputation(program.read_bytes())
-    )
+    module = xla_client._xla.mlir.xla_computation_to_mlir_module(xla_client.XlaComputation(program.read_bytes()))
     options = compiler.get_compile_options(1, 1, device_assignment=np.array([[device]]))
     sizes = device.client.compile(module, options).get_compiled_memory_stats()
     return int(
-        sizes.argument_size_in_bytes
-        + sizes.output_size_in_bytes
-        + sizes.temp_size_in_bytes
-        - sizes.alias_size_in_bytes
+        sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes - sizes.alias_size_in_bytes
     )
 
 

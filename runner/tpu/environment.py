@@ -52,19 +52,13 @@ def tpu_python(progress: Progress) -> str:
 
 
 def _install(folder: Path, progress: Progress) -> None:
-    base = (
-        sys.executable
-        if sys.version_info < (3, 13)
-        else shutil.which("python3.12") or shutil.which("python3.11")
-    )
+    base = sys.executable if sys.version_info < (3, 13) else shutil.which("python3.12") or shutil.which("python3.11")
     if base is None or sys.platform != "linux" or os.uname().machine != "x86_64":
         message = "the TPU compiler needs Linux on x86-64, and Python 3.11 or 3.12"
         raise refusal("compile-environment", message, "run the check on such a machine")
     install = [str(folder / "bin" / "python"), "-m", "pip", "install", "--no-deps", "--no-input", *pins()]
     for command in ([base, "-m", "venv", "--clear", str(folder)], install):
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             lines, fetched = [], 0
             for line in process.stdout or ():
                 lines.append(line.strip())
@@ -74,9 +68,7 @@ def _install(folder: Path, progress: Progress) -> None:
                 )
         if process.returncode:
             fix = "check the network and pip's settings, or set RUNNER_TPU_PYTHON to such an environment's python"
-            raise refusal(
-                "compile-environment", "the TPU environment could not be installed", fix, lines[-5:]
-            )
+            raise refusal("compile-environment", "the TPU environment could not be installed", fix, lines[-5:])
     progress.update("install", 1, 1)
 
 

@@ -20,16 +20,13 @@ _CHANGING = ("device.", "output.", "cache.", "tracking.", "submit.", "sweep.")
 def clean_key(key: str) -> str:
     """A key that is changed gets a hash, so that two never become one."""
     plain = "/".join(re.sub(r"[^A-Za-z0-9_. -]|^\.+$|^$", "_", part) for part in key.split("/"))
-    return (
-        key if plain == key and len(key) <= _LONGEST_KEY else f"{plain[: _LONGEST_KEY - 7]}-{digest(key)[:6]}"
-    )
+    return key if plain == key and len(key) <= _LONGEST_KEY else f"{plain[: _LONGEST_KEY - 7]}-{digest(key)[:6]}"
 
 
 def as_entries(values: keys.Tree) -> dict[str, str]:
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
     return {
-        clean_key(key): scrub(text)[:_LONGEST_VALUE].encode(errors="replace").decode()
-        for key, text in texts.items()
+        clean_key(key): scrub(text)[:_LONGEST_VALUE].encode(errors="replace").decode() for key, text in texts.items()
     }
 
 
@@ -38,36 +35,20 @@ def params_of(folder: RunFolder) -> dict[str, str]:
     plan = folder.plan().model_dump(mode="json")
     planned = {name: plan[name] for name in (*_PLANNED, "optimizer", "model", "fingerprint")}
     declared = {
-        key: value
-        for key, value in config.items()
-        if not key.startswith(_CHANGING) and value not in (None, [], {})
+        key: value for key, value in config.items() if not key.startswith(_CHANGING) and value not in (None, [], {})
     }
     return as_entries(declared | keys.flatten({"plan": planned}))
 
 
 def tags_of(folder: RunFolder) -> dict[str, str]:
     plan = folder.plan()
-    about = {
-        "dir": str(folder),
-        "host": platform.node(),
-        "epochs": plan.epochs,
-        "data_fingerprint": plan.fingerprint,
-    }
+    about = {"dir": str(folder), "host": platform.node(), "epochs": plan.epochs, "data_fingerprint": plan.fingerprint}
     return as_entries(keys.flatten({"runner": about, "device": plan.device.model_dump()}))
 
 
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "runner": __version__}
-    for name in (
-        "tensorflow",
-        "tensorflow-cpu",
-        "tensorflow-tpu",
-        "keras",
-        "keras-hub",
-        "numpy",
-        "mlflow",
-        "tifffile",
-    ):
+    for name in ("tensorflow", "tensorflow-cpu", "tensorflow-tpu", "keras", "keras-hub", "numpy", "mlflow", "tifffile"):
         try:
             found[name] = metadata.version(name)
         except metadata.PackageNotFoundError:

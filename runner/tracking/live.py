@@ -63,9 +63,7 @@ class LiveTracking:
         deadline = time.monotonic() + _SECONDS_TO_RETRY.get(result["status"], 0)
         while not self._attempt(lambda mirror: mirror.send_result(result)):
             if time.monotonic() >= deadline:
-                self._warn(
-                    "MLflow does not have the end of this run", f"run `runner sync {self._folder}` later"
-                )
+                self._warn("MLflow does not have the end of this run", f"run `runner sync {self._folder}` later")
                 return
             time.sleep(2)
 

@@ -29,9 +29,7 @@ class Mirror:
         if "key" not in self._sent:
             self._remember(key=uuid.uuid4().hex)
         name = str(folder).rpartition("/")[2]
-        self.run = self._find() or self.client.create_run(
-            self._experiment, run_name=name, tags=self._first_tags()
-        )
+        self.run = self._find() or self.client.create_run(self._experiment, run_name=name, tags=self._first_tags())
         self.run_id = str(self.run.info.run_id)
         if self._sent.get("run_id") != self.run_id:
             self._remember(run_id=self.run_id, uri=scrub(self.uri), offset=0, model_steps=None)
@@ -39,13 +37,9 @@ class Mirror:
         return self.run_id
 
     def _find(self) -> Any:
-        experiments = list(
-            dict.fromkeys([self._experiment, self._sent.get("experiment_id", self._experiment)])
-        )
+        experiments = list(dict.fromkeys([self._experiment, self._sent.get("experiment_id", self._experiment)]))
         self._remember(experiment_id=experiments[-1])
-        found = self.client.search_runs(
-            experiments, f"tags.`runner.key` = '{self._sent['key']}'", max_results=1
-        )
+        found = self.client.search_runs(experiments, f"tags.`runner.key` = '{self._sent['key']}'", max_results=1)
         return found[0] if found else None
 
     def _first_tags(self) -> dict[str, str]:
@@ -61,18 +55,12 @@ class Mirror:
         from mlflow.entities import Param, RunTag
 
         params = {
-            key: value
-            for key, value in entries.params_of(self.folder).items()
-            if key not in self.run.data.params
+            key: value for key, value in entries.params_of(self.folder).items() if key not in self.run.data.params
         }
         versions = self.folder.read(names.RESULT).get("versions") or entries.versions()
-        tags = entries.tags_of(self.folder) | {
-            f"version.{name}": version for name, version in versions.items()
-        }
+        tags = entries.tags_of(self.folder) | {f"version.{name}": version for name, version in versions.items()}
         self.client.log_batch(
-            self.run_id,
-            params=[Param(*item) for item in params.items()],
-            tags=[RunTag(*item) for item in tags.items()],
+            self.run_id, params=[Param(*item) for item in params.items()], tags=[RunTag(*item) for item in tags.items()]
         )
         self._send_files(_STARTING_FILES)
 

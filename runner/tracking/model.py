@@ -11,9 +11,7 @@ import yaml
 from runner.runs.folder import SAVED_MODEL, RunFolder
 
 
-def log_model(
-    client: Any, run: Any, folder: RunFolder, result: dict[str, Any], register_as: str | None
-) -> None:
+def log_model(client: Any, run: Any, folder: RunFolder, result: dict[str, Any], register_as: str | None) -> None:
     from mlflow.entities import LoggedModelOutput
     from mlflow.exceptions import MlflowException
 
@@ -33,44 +31,27 @@ def log_model(
         client.create_model_version(register_as, logged.artifact_location, run_id, model_id=logged.model_id)
 
 
-def _write_package(
-    target: Path, folder: RunFolder, versions: dict[str, str], run_id: str, model_id: str
-) -> None:
+def _write_package(target: Path, folder: RunFolder, versions: dict[str, str], run_id: str, model_id: str) -> None:
     """What `mlflow.tensorflow.save_model` writes, without exporting the model a second time."""
     from mlflow.models import Model, ModelSignature
     from mlflow.types import Schema, TensorSpec
 
     plan = folder.plan()
-    shapes = (
-        (-1, -1, -1, plan.bands.channels),
-        (-1, -1, -1, plan.outputs) if plan.dense else (-1, plan.outputs),
-    )
+    shapes = ((-1, -1, -1, plan.bands.channels), (-1, -1, -1, plan.outputs) if plan.dense else (-1, plan.outputs))
     signature = ModelSignature(*(Schema([TensorSpec(np.dtype(np.float32), shape)]) for shape in shapes))
-    model = Model(
-        run_id=run_id, signature=signature, model_id=model_id, metadata={"classes": list(plan.classes or ())}
-    )
+    model = Model(run_id=run_id, signature=signature, model_id=model_id, metadata={"classes": list(plan.classes or ())})
     model.add_flavor("tensorflow", saved_model_dir=SAVED_MODEL, model_type="tf2-module", code=None)
     environments = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}
     model.add_flavor(
-        "python_function",
-        loader_module="mlflow.tensorflow",
-        python_version=versions["python"],
-        env=environments,
+        "python_function", loader_module="mlflow.tensorflow", python_version=versions["python"], env=environments
     )
     model.save(str(target / "MLmodel"))
     shutil.copytree(folder.path / SAVED_MODEL, target / SAVED_MODEL)
 
     tensorflow = next(version for name, version in versions.items() if name.startswith("tensorflow"))
     pins = [f"mlflow=={versions['mlflow']}", f"tensorflow=={tensorflow}"]
-    conda = {
-        "channels": ["conda-forge"],
-        "dependencies": [f"python={versions['python']}", "pip", {"pip": pins}],
-    }
-    virtual = {
-        "python": versions["python"],
-        "build_dependencies": ["pip"],
-        "dependencies": ["-r requirements.txt"],
-    }
+    conda = {"channels": ["conda-forge"], "dependencies": [f"python={versions['python']}", "pip", {"pip": pins}]}
+    virtual = {"python": versions["python"], "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     (target / "requirements.txt").write_text("\n".join(pins) + "\n")
     (target / "conda.yaml").write_text(yaml.safe_dump(conda))
     (target / "python_env.yaml").write_text(yaml.safe_dump(virtual))

@@ -49,9 +49,7 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
         raise
     except Exception as error:  # from MLflow, SQLAlchemy or the network
         fix = "start the server or correct tracking.uri; or set tracking.offline=true and run `runner sync` later"
-        raise refusal(
-            "tracking-unreachable", f"MLflow at {uri} cannot be used: {cause(error)}", fix
-        ) from error
+        raise refusal("tracking-unreachable", f"MLflow at {uri} cannot be used: {cause(error)}", fix) from error
 
 
 def create_database(file: Path) -> None:
@@ -73,9 +71,7 @@ def _experiment_id(client: Any, name: str, database: Path | None) -> str:
 
     if client.get_experiment_by_name(name) is None:
         # Beside the database rather than in whatever the working directory is.
-        artifacts = (
-            (database.parent / "mlartifacts" / storage.digest(name)[:8]).as_uri() if database else None
-        )
+        artifacts = (database.parent / "mlartifacts" / storage.digest(name)[:8]).as_uri() if database else None
         try:
             client.create_experiment(name, artifacts)
         except MlflowException:

@@ -18,9 +18,7 @@ class Clip(Transform):
 
     def output(self, signal: Signal) -> Signal:
         if self.max <= max(self.min, signal.low.min()) or self.min >= signal.high.max():
-            raise ValueError(
-                f"it would leave a constant of values from {signal.low.min():g} to {signal.high.max():g}"
-            )
+            raise ValueError(f"it would leave a constant of values from {signal.low.min():g} to {signal.high.max():g}")
         return Signal(*np.clip(signal, self.min, self.max))
 
     def apply(self, images: Tensor) -> Tensor:
@@ -46,9 +44,7 @@ class Log(Transform):
     def output(self, signal: Signal) -> Signal:
         lowest = signal.low.min()
         if -np.inf < lowest <= -self.offset:
-            raise ValueError(
-                f"values go down to {lowest:g}; clip them first, or give it offset: {1 - lowest:g}"
-            )
+            raise ValueError(f"values go down to {lowest:g}; clip them first, or give it offset: {1 - lowest:g}")
         return Signal(*np.log(np.maximum(np.array(signal) + self.offset, 1e-30)))
 
     def apply(self, images: Tensor) -> Tensor:
@@ -78,9 +74,7 @@ class PerImage(Transform):
         import tensorflow as tf
 
         def largest(values: Tensor) -> Tensor:
-            return tf.reduce_max(
-                tf.where(tf.math.is_nan(values), -np.inf, values), axis=(1, 2), keepdims=True
-            )
+            return tf.reduce_max(tf.where(tf.math.is_nan(values), -np.inf, values), axis=(1, 2), keepdims=True)
 
         if self.method == "max":
             return _rescaled(images, 0.0, largest(tf.abs(images)))
@@ -129,9 +123,7 @@ class NormalizedDifference(Transform):
 
     def output(self, signal: Signal) -> Signal:
         if max(self.a, self.b) >= signal.channels or self.a == self.b:
-            raise ValueError(
-                f"it needs two different channels of the {signal.channels} that data.bands leaves, from 0"
-            )
+            raise ValueError(f"it needs two different channels of the {signal.channels} that data.bands leaves, from 0")
         index = Signal.between(-1, 1, 1)
         return signal.joined(index) if self.append else index
 

@@ -46,10 +46,7 @@ class Checked:
         """Whether the job has parts that only TensorFlow can judge. The rest are known to work."""
         config = self.config
         own_parts = (
-            stored.code_references(config)
-            or config.transforms
-            or config.model.encoder
-            or config.train.init_from
+            stored.code_references(config) or config.transforms or config.model.encoder or config.train.init_from
         )
         return bool(own_parts) and not self.tried
 
@@ -79,9 +76,7 @@ def with_transforms_measured(job: Checked) -> Checked:
         return job
     findings = Findings(job.findings)
     with findings.refusing():
-        return replace(
-            job, plan=complete_plan(job.plan, job.splits["train"], job.options, findings), findings=findings
-        )
+        return replace(job, plan=complete_plan(job.plan, job.splits["train"], job.options, findings), findings=findings)
 
 
 def check_fully(job: Checked) -> Checked:

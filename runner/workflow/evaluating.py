@@ -42,12 +42,7 @@ def stored_config(folder: RunFolder, overrides: Sequence[str] = ()) -> JobConfig
 
 
 def evaluate(
-    folder: RunFolder,
-    overrides: Sequence[str],
-    name: str | None,
-    out: str | None,
-    flips: bool,
-    progress: Progress,
+    folder: RunFolder, overrides: Sequence[str], name: str | None, out: str | None, flips: bool, progress: Progress
 ) -> dict[str, Any]:
     """Without a split's `name`: the test split, or every sample if the overrides name other data."""
     changed = [split(text)[1] for text in overrides]
@@ -59,16 +54,12 @@ def evaluate(
     is_other_data = name is None and any(keys.leaf_of(key) in _LOCATIONS for key in changed)
     name = name or ("test" if is_other_data or plan.splits["test"] else "val")
     cutting = config.data.split.model_copy(update={"block": 0 if is_other_data else plan.block})
-    data = config.data.model_copy(
-        update={"split": cutting, "threshold": plan.labels and plan.labels.threshold}
-    )
+    data = config.data.model_copy(update={"split": cutting, "threshold": plan.labels and plan.labels.threshold})
     request = Request(data, plan.task, storage.local_cache(cache_dir(config)), findings)
     samples = take_inventory(request, progress).samples
     with findings.collecting():
         samples = (
-            _warn_of_leaks(samples, folder, findings)
-            if is_other_data
-            else _stored(samples, folder, name, findings)
+            _warn_of_leaks(samples, folder, findings) if is_other_data else _stored(samples, folder, name, findings)
         )
         _check_fit(samples, plan)
     findings.raise_if_refused()
@@ -83,21 +74,14 @@ def evaluate(
         objective = objective_for(plan)
     except JobError as error:
         objective = None
-        findings.warn(
-            "code-missing", f"the loss and your own metrics are left out: {error.findings[0].message}"
-        )
+        findings.warn("code-missing", f"the loss and your own metrics are left out: {error.findings[0].message}")
     assessment.add(name, samples, objective, progress)
-    place = (
-        f"evaluations/{f'data-{storage.digest(overrides)[:8]}' if is_other_data else name}{'-flips' * flips}"
-    )
+    place = f"evaluations/{f'data-{storage.digest(overrides)[:8]}' if is_other_data else name}{'-flips' * flips}"
     target = Path(out).absolute() if out else folder.path / place
     assessment.write(target, f"{folder.path.name} on {'other data' if is_other_data else name}", findings, {})
     if not out:
         folder.publish(place)
-    return assessment.as_json() | {
-        "dir": str(target),
-        "findings": [finding.as_json() for finding in findings],
-    }
+    return assessment.as_json() | {"dir": str(target), "findings": [finding.as_json() for finding in findings]}
 
 
 def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Findings) -> list[Surveyed]:
@@ -106,13 +90,9 @@ def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Fin
         raise refusal("split-small", f"the run has no {name} split", "give other data with data.… overrides")
     if gone := [sample for sample in wanted if sample not in found]:
         message = f"{counted(len(gone), 'sample')} of the stored {name} split are not in the data"
-        raise refusal(
-            "data-changed", message, "restore them, or score other data with data.… overrides", gone
-        )
+        raise refusal("data-changed", message, "restore them, or score other data with data.… overrides", gone)
     if changed := [sample for sample, digest in wanted.items() if found[sample].image_digest != digest]:
-        findings.warn(
-            "data-changed", f"{counted(len(changed), 'image')} changed after training", files=changed
-        )
+        findings.warn("data-changed", f"{counted(len(changed), 'image')} changed after training", files=changed)
     return [found[sample] for sample in wanted]
 
 
@@ -130,8 +110,7 @@ def _check_fit(samples: list[Surveyed], plan: Plan) -> None:
     def fits(each: Surveyed) -> bool:
         found = [facts for facts in (*each.images, each.target) if isinstance(facts, ImageFacts)]
         return len(found) == len(layers) and all(
-            channel_map(facts.bands, facts.alpha, facts.photo, layer)
-            and depth_of(facts.dtype) == depth_of(layer.dtype)
+            channel_map(facts.bands, facts.alpha, facts.photo, layer) and depth_of(facts.dtype) == depth_of(layer.dtype)
             for facts, layer in zip(found, layers, strict=True)
         )
 

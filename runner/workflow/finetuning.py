@@ -43,15 +43,9 @@ def adjusted(plan: Plan, config: JobConfig, splits: Splits, findings: Findings) 
     if source is None:
         return plan
     trained_on, before = set(source.split("train").values()), source.plan()
-    if seen := [
-        each.sample.name for each in splits["val"] + splits["test"] if each.image_digest in trained_on
-    ]:
-        message = (
-            f"{counted(len(seen), 'validation or test sample')} were in the training split of train.init_from"
-        )
-        findings.warn(
-            "split-leak", message, "use that run's data.split keys, or the scores will be too good", seen
-        )
+    if seen := [each.sample.name for each in splits["val"] + splits["test"] if each.image_digest in trained_on]:
+        message = f"{counted(len(seen), 'validation or test sample')} were in the training split of train.init_from"
+        findings.warn("split-leak", message, "use that run's data.split keys, or the scores will be too good", seen)
     same_input = (before.bands.selected, before.bands.dtype, before.transforms) == (
         plan.bands.selected,
         plan.bands.dtype,
@@ -77,9 +71,7 @@ def initializer(config: JobConfig, plan: Plan) -> Callable[[Any], None] | None:
             weights = list(arrays.values())
         if weights[0].ndim == own[0].ndim == 4:
             weights[0] = adapt_stem(weights[0], own[0].shape[2])
-        if (before.classes, before.outputs) != (plan.classes, plan.outputs) or weights[-2].shape != own[
-            -2
-        ].shape:
+        if (before.classes, before.outputs) != (plan.classes, plan.outputs) or weights[-2].shape != own[-2].shape:
             head = 2 if own[-1].ndim == 1 else 1  # kernel and bias, or a kernel alone
             weights[-head:] = own[-head:]
         if [each.shape for each in weights] != [each.shape for each in own]:

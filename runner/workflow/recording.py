@@ -24,13 +24,7 @@ class Recording(contextlib.AbstractContextManager["Recording"]):
     """Marks the run as running; on leaving, as finished, interrupted or failed."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        job: Checked,
-        plan: Plan,
-        splits: Splits,
-        mirror: Mirror | None,
-        progress: Progress,
+        self, folder: RunFolder, job: Checked, plan: Plan, splits: Splits, mirror: Mirror | None, progress: Progress
     ) -> None:
         self.folder, self._progress, self._keep = folder, progress, job.config.train.keep_checkpoints
         self._tracking = LiveTracking(mirror, progress)
@@ -45,9 +39,7 @@ class Recording(contextlib.AbstractContextManager["Recording"]):
             "versions": entries.versions(),
         }
         folder.write(names.RESULT, self.result)
-        folder.write_text(
-            names.CONFIG, f"# format: {names.FORMAT}\n" + jobfile.dump(stored.as_tree(job.config))
-        )
+        folder.write_text(names.CONFIG, f"# format: {names.FORMAT}\n" + jobfile.dump(stored.as_tree(job.config)))
         folder.write_findings(job.findings)
         folder.write_splits(splits)
         folder.write(names.PLAN, plan.model_dump(mode="json"))  # last: with a plan, the folder is a run
@@ -68,12 +60,8 @@ class Recording(contextlib.AbstractContextManager["Recording"]):
             checkpoints.save(self.folder, checkpoint, self._keep)
             self._update(steps=checkpoint.standing.step, weights_sha256=checkpoint.weights_sha256)
         except (OSError, JobError) as error:
-            message = (
-                f"step {checkpoint.standing.step:,} could not be saved, so the previous checkpoint stays"
-            )
-            self._progress.report(
-                Finding("checkpoint-failed", "warning", f"{message}: {cause(error)}", "make room")
-            )
+            message = f"step {checkpoint.standing.step:,} could not be saved, so the previous checkpoint stays"
+            self._progress.report(Finding("checkpoint-failed", "warning", f"{message}: {cause(error)}", "make room"))
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self._journal.__exit__()

@@ -18,8 +18,7 @@ def resumed_plan(stored: Plan, job: Checked) -> Plan:
     if job.config.train.loss != "auto":
         goal = goal.model_copy(update={"losses": now.objective.losses})
     transforms = tuple(
-        old.model_copy(update={"name": new.name})
-        for old, new in zip(stored.transforms, now.transforms, strict=True)
+        old.model_copy(update={"name": new.name}) for old, new in zip(stored.transforms, now.transforms, strict=True)
     )
     about_device = {key: now.reasons[key] for key in ("device", "replicas", "layout", "precision")}
     changes = {

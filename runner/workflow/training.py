@@ -55,9 +55,7 @@ def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolde
         # Workers stop together, between steps. One alone can also stop while it prepares or scores.
         watching = _Watching(progress, stop) if team.cluster.workers == 1 else progress
         feeds = {
-            name: feed(job, start.splits, name, start.plan, watching)
-            for name in ("train", "val")
-            if start.splits[name]
+            name: feed(job, start.splits, name, start.plan, watching) for name in ("train", "val") if start.splits[name]
         }
         computation = Computation(start.plan)
         if start.checkpoint is None and (initialize := finetuning.initializer(job.config, start.plan)):
@@ -101,9 +99,7 @@ def _agree_on_start(
         return _follow(job, *team.share()), None
     try:
         mirror = None if job.config.tracking.offline else Mirror(job.config.tracking)
-        start = _lead(
-            job, stack.enter_context(claiming.claim(job.config, job.identity, fresh, progress)), progress
-        )
+        start = _lead(job, stack.enter_context(claiming.claim(job.config, job.identity, fresh, progress)), progress)
     except JobError as error:
         team.share({"findings": [finding.as_json() for finding in error.findings]})
         raise
@@ -135,7 +131,9 @@ def _lead(job: Checked, folder: RunFolder, progress: Progress) -> Start:
     progress.say(f"resuming {folder} from step {step:,}")
     if plan.epochs != before.epochs:
         schedule = f"the {plan.optimizer.schedule} schedule now spans {plan.total_steps:,} steps"
-        message = f"{before.epochs} epochs become {plan.epochs}: {schedule}, and the test split is scored at the new end"
+        message = (
+            f"{before.epochs} epochs become {plan.epochs}: {schedule}, and the test split is scored at the new end"
+        )
         job.findings.note("run-extended", message)
         progress.report(job.findings[-1])
     return Start(folder, plan, resuming.splits_by_id(resuming.stored_ids(folder), job), checkpoint, False)
@@ -145,9 +143,7 @@ def _follow(job: Checked, message: dict[str, Any], arrays: checkpoints.Arrays) -
     if "findings" in message:
         raise JobError(Finding(**each) for each in message["findings"])
     if message["identity"] != job.identity:
-        raise refusal(
-            "cluster-config", "this worker has another job or other data than the chief", "start all alike"
-        )
+        raise refusal("cluster-config", "this worker has another job or other data than the chief", "start all alike")
     chiefs = Plan.model_validate(message["plan"])
     plan = resuming.resumed_plan(chiefs, job).model_copy(update={"epochs": chiefs.epochs})
     checkpoint = Checkpoint.from_arrays(arrays) if arrays else None
@@ -167,9 +163,7 @@ def _run_loop(
 ) -> Checkpoint:
     config, plan = job.config.train, start.plan
     callbacks = Callbacks(plan.callbacks if team.is_chief else ())
-    with Profiler(
-        config.profile if team.is_chief else None, Path(start.folder.path, names.PROFILE)
-    ) as profiler:
+    with Profiler(config.profile if team.is_chief else None, Path(start.folder.path, names.PROFILE)) as profiler:
         loop = Loop(trainer, team, config, callbacks, recorder, profiler, progress, stop.is_set)
         if start.checkpoint:
             loop.restore(start.checkpoint)
@@ -183,23 +177,14 @@ def out_of_memory(plan: Plan) -> JobError:
     per_pass = plan.pass_size // plan.replicas
     message = f"the {plan.device.kind.upper()} ran out of memory with {per_pass} samples at a time"
     if per_pass == 1:
-        return refusal(
-            "out-of-memory", message, "choose a smaller data.size with data.fit=tile, or a smaller model"
-        )
+        return refusal("out-of-memory", message, "choose a smaller data.size with data.fit=tile, or a smaller model")
     factor = next(each for each in range(2, per_pass + 1) if per_pass % each == 0)
-    fix = (
-        f"set batch.size={plan.batch_size} batch.accumulate={plan.accumulate * factor}, which keeps the batch"
-    )
+    fix = f"set batch.size={plan.batch_size} batch.accumulate={plan.accumulate * factor}, which keeps the batch"
     return refusal("out-of-memory", message, fix)
 
 
 def _finish(
-    job: Checked,
-    start: Start,
-    computation: Computation,
-    last: Checkpoint,
-    recording: Recording,
-    progress: Progress,
+    job: Checked, start: Start, computation: Computation, last: Checkpoint, recording: Recording, progress: Progress
 ) -> None:
     """Exports the best weights, and scores exactly what was exported."""
     plan, folder, standing = start.plan, start.folder, last.standing
@@ -212,14 +197,9 @@ def _finish(
             assessment.add(name, start.splits[name], computation.objective, progress)
     metrics = {key: value for key, value in assessment.metrics.items() if math.isfinite(value)}
     # In MLflow, val/… are the curves. Their last point is the last epoch, which need not be the best.
-    recording.log(
-        standing.step, {f"best/{key}" if key.startswith("val/") else key: v for key, v in metrics.items()}
-    )
+    recording.log(standing.step, {f"best/{key}" if key.startswith("val/") else key: v for key, v in metrics.items()})
     assessment.write(
-        folder.path,
-        str(folder).rpartition("/")[2],
-        job.findings,
-        journal.history(folder.path / names.METRICS),
+        folder.path, str(folder).rpartition("/")[2], job.findings, journal.history(folder.path / names.METRICS)
     )
     folder.publish(names.SCORES, names.PICTURES, names.REPORT)
     recording.result |= {

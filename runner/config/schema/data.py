@@ -58,9 +58,7 @@ class DataConfig(Section):
         read="path",
         kinds=("pairs", "manifest"),
     )
-    targets: Paths = key(
-        (), "The masks or target images, likewise.", read="path", kinds=("pairs", "manifest")
-    )
+    targets: Paths = key((), "The masks or target images, likewise.", read="path", kinds=("pairs", "manifest"))
     root: Paths = key((), "A folder with one folder per class.", read="path", kinds=("folders",))
     manifest: Paths = key((), "A CSV or TSV table of samples.", read="path", kinds=("manifest",))
     columns: ColumnsConfig = section(ColumnsConfig)

@@ -10,9 +10,7 @@ from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerC
 class DeviceConfig(Section):
     kind: Literal["auto", "cpu", "gpu", "tpu"] = key("auto", "`auto` follows `device.type`, or this machine.")
     type: str | None = key(None, "Such as `v3-8`, `v5e-8`, `a100` or `t4`.", kinds=("gpu", "tpu"))
-    name: str | None = key(
-        None, "A TPU pod slice's name, or its workers' addresses.", read="literal", kinds=("tpu",)
-    )
+    name: str | None = key(None, "A TPU pod slice's name, or its workers' addresses.", read="literal", kinds=("tpu",))
     replicas: Auto | Count = key("auto", "Devices that share each batch, over all workers.")
     layout: Literal["auto", "channels_last", "channels_first"] = key("auto", "Layout inside the model.")
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = key(
@@ -20,9 +18,7 @@ class DeviceConfig(Section):
     )
     jit: Auto | bool = key("auto", "Compile the step with XLA.")
     steps_per_call: Auto | Count = key("auto", "Updates made per call into TensorFlow.")
-    deterministic: bool = key(
-        False, "Use deterministic GPU kernels, so that a resumed run is exact there too."
-    )
+    deterministic: bool = key(False, "Use deterministic GPU kernels, so that a resumed run is exact there too.")
     worker_timeout: Positive = key(120.0, "Seconds after which a silent worker counts as lost.")
 
 
@@ -45,9 +41,7 @@ class CacheConfig(Section):
 
 
 class TrackingConfig(Section):
-    uri: str | None = key(
-        None, "MLflow's store; by default `MLFLOW_TRACKING_URI` or `./mlflow.db`.", read="path"
-    )
+    uri: str | None = key(None, "MLflow's store; by default `MLFLOW_TRACKING_URI` or `./mlflow.db`.", read="path")
     experiment: str = key("runner", "The MLflow experiment.", read="literal")
     offline: bool = key(False, "Log to the run folder only; `runner sync` sends it later.")
     register_as: str | None = key(None, "Register the model in MLflow under this name.", read="literal")
@@ -56,9 +50,7 @@ class TrackingConfig(Section):
 
 
 class JobConfig(Section):
-    name: str | None = key(
-        None, "Names the run; by default the job file's name.", read="literal", identity=False
-    )
+    name: str | None = key(None, "Names the run; by default the job file's name.", read="literal", identity=False)
     task: Literal["segmentation", "classification", "image_to_image"] = key(
         "segmentation", "What the model learns. With `data=folders` the default is `classification`."
     )

@@ -10,20 +10,7 @@ from runner.data.images.raster import BadFile, Raster, ReadOptions
 from runner.data.images.tiff import open_tiff
 from runner.findings import refusal
 
-EXTENSIONS = (
-    ".tif",
-    ".tiff",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".jp2",
-    ".pgm",
-    ".ppm",
-)
+EXTENSIONS = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".jp2", ".pgm", ".ppm")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNATURES = (*_TIFF_STARTS, b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
 

@@ -42,9 +42,7 @@ class ReadOptions:
         share = 1 if windowed else 8
         if height * width * share > self.max_pixels:
             reason = f"its header claims {height:,}×{width:,} pixels, over the limit of {self.max_pixels // share:,}"
-            raise BadFile(
-                reason, "image-too-large", f"if that is true, set data.max_pixels={height * width * share}"
-            )
+            raise BadFile(reason, "image-too-large", f"if that is true, set data.max_pixels={height * width * share}")
         if not height or not width or not 0 < bands <= 4096:
             raise BadFile(f"its header claims {height}×{width} pixels in {bands} bands")
 

@@ -87,18 +87,14 @@ def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> 
         nodata=_nodata(key),
         orientation=orientation,
         geo_tags=geo_tags,
-        segment_rows=min(height, key.tilelength or key.rowsperstrip)
-        if windowed and key.compression != 1
-        else 1,
+        segment_rows=min(height, key.tilelength or key.rowsperstrip) if windowed and key.compression != 1 else 1,
     )
 
 
 def _image_pages(tiff: Any) -> tuple[list[Any], bool]:
     """The pages at full resolution, and whether metadata calls them channels."""
     first = tiff.pages.first
-    if not tiff.pages.is_multipage and not (
-        first.is_imagej or first.is_shaped and "truncated" in first.description
-    ):
+    if not tiff.pages.is_multipage and not (first.is_imagej or (first.is_shaped and "truncated" in first.description)):
         return [first], False
     candidates = [series for series in tiff.series if not series.keyframe.is_mask]
     largest = max(series.keyframe.imagelength * series.keyframe.imagewidth for series in candidates)

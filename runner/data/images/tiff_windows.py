@@ -41,9 +41,7 @@ def _fill_from_rows(page: Any, window: Window, result: np.ndarray) -> None:
     for plane, row in product(range(len(result)), range(window.height)):
         pixel = (plane * key.imagelength + window.top + row) * key.imagewidth + window.left
         file.seek(page.dataoffsets[0] + pixel * pixel_bytes)
-        result[plane, row] = np.frombuffer(file.read(window.width * pixel_bytes), stored).reshape(
-            window.width, -1
-        )
+        result[plane, row] = np.frombuffer(file.read(window.width * pixel_bytes), stored).reshape(window.width, -1)
 
 
 def _fill_from_segments(page: Any, window: Window, result: np.ndarray) -> None:

@@ -104,9 +104,7 @@ def _words(name: str) -> list[str]:
 
 def _samples(images: _Array, targets: _Array | None, split: str | None, request: Request) -> list[Sample]:
     if targets is None:
-        raise refusal(
-            "array-names", f"{images.name} has no array of targets", "name it with data.features.target"
-        )
+        raise refusal("array-names", f"{images.name} has no array of targets", "name it with data.features.target")
     images = _as_images(images, request)
     count = len(images.values)
     if targets.values.shape[:1] != (count,):
@@ -114,19 +112,12 @@ def _samples(images: _Array, targets: _Array | None, split: str | None, request:
         raise refusal("array-shape", message, "save one target for each image")
     if request.task == "classification":
         labels = _labels(targets)
-        return [
-            Sample(f"{images.name}#{i}", (_Row(images, i),), label=labels[i], split=split)
-            for i in range(count)
-        ]
+        return [Sample(f"{images.name}#{i}", (_Row(images, i),), label=labels[i], split=split) for i in range(count)]
     if targets.values.ndim < 3:
-        message = (
-            f"task={request.task} needs target images, and {targets.name} has shape {targets.values.shape}"
-        )
+        message = f"task={request.task} needs target images, and {targets.name} has shape {targets.values.shape}"
         raise refusal("task-source", message, "set task=classification")
     targets = _as_images(targets, request)
-    return [
-        Sample(f"{images.name}#{i}", (_Row(images, i),), _Row(targets, i), split=split) for i in range(count)
-    ]
+    return [Sample(f"{images.name}#{i}", (_Row(images, i),), _Row(targets, i), split=split) for i in range(count)]
 
 
 def _as_images(array: _Array, request: Request) -> _Array:
@@ -141,9 +132,7 @@ def _as_images(array: _Array, request: Request) -> _Array:
     elif values.ndim == 4 and values.shape[1] <= 4 < values.shape[3] and shape != values.shape[1:]:
         message = f"{array.name} has shape {values.shape}: images only {values.shape[1]} pixels high"
         declared = ",".join(map(str, values.shape[1:]))
-        raise refusal(
-            "array-shape", message, f"set data.channels_first=true, or confirm data.shape=[{declared}]"
-        )
+        raise refusal("array-shape", message, f"set data.channels_first=true, or confirm data.shape=[{declared}]")
     return _Array(array.name, values, f"{array.stamp}:{values.shape}:{channels_first}")
 
 
@@ -155,17 +144,9 @@ def _labels(array: _Array) -> list[str]:
         values = values.argmax(axis=1)
     if values.ndim == 1 and values.dtype.kind in "SU":
         return list(values.astype(str).tolist())
-    if (
-        values.ndim != 1
-        or values.dtype.kind not in "biuf"
-        or not (np.isfinite(values) & (values % 1 == 0)).all()
-    ):
-        message = (
-            f"{array.name} ({array.values.dtype}, shape {array.values.shape}) is not one class per image"
-        )
-        raise refusal(
-            "array-shape", message, "save whole numbers, names or one-hot rows, or choose another task"
-        )
+    if values.ndim != 1 or values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values % 1 == 0)).all():
+        message = f"{array.name} ({array.values.dtype}, shape {array.values.shape}) is not one class per image"
+        raise refusal("array-shape", message, "save whole numbers, names or one-hot rows, or choose another task")
     return [str(value) for value in values.astype(np.int64).tolist()]
 
 
@@ -173,9 +154,7 @@ def _keras_set(name: str, cache: Path) -> Path:
     path = cache / "datasets" / f"{name}.npz"
     if not path.exists():
         with replacing(path) as scratch:
-            done = subprocess.run(
-                [sys.executable, "-c", _DOWNLOAD, name, scratch], capture_output=True, text=True
-            )
+            done = subprocess.run([sys.executable, "-c", _DOWNLOAD, name, scratch], capture_output=True, text=True)
             if done.returncode:
                 message = f"Keras could not fetch {name}: {done.stderr.strip().splitlines()[-1]}"
                 raise refusal("data-missing", message, "download it elsewhere and set data.files instead")

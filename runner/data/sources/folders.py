@@ -30,9 +30,7 @@ def list_samples(request: Request) -> list[Sample]:
         message = f"{counted(len(loose), 'image')} in no class folder"
         request.leave_out("label-missing", message, "move each into its class's folder", loose)
     return [
-        Sample(
-            file.relative, (File(file.path),), label=labels[file], split=file.split if has_splits else None
-        )
+        Sample(file.relative, (File(file.path),), label=labels[file], split=file.split if has_splits else None)
         for file in files
         if labels[file] is not None
     ]
@@ -45,16 +43,12 @@ def _train_is_a_class(folders: dict[Listed, list[str]]) -> bool:
     )
 
 
-def _labels(
-    folders: dict[Listed, list[str]], has_splits: bool, several_roots: bool
-) -> dict[Listed, str | None]:
+def _labels(folders: dict[Listed, list[str]], has_splits: bool, several_roots: bool) -> dict[Listed, str | None]:
     """The first folder that is neither a split nor a wrapper around everything."""
     names = {file: _after_split(parts) if has_splits else parts for file, parts in folders.items()}
     if several_roots and all(len(parts) > 1 for parts in names.values()):
         names = {file: parts[1:] for file, parts in names.items()}
-    while (
-        all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1
-    ):
+    while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
         names = {file: parts[1:] for file, parts in names.items()}
     return {file: parts[0] if parts else None for file, parts in names.items()}
 

@@ -17,28 +17,9 @@ from runner.data.tables import Table, read_table
 from runner.findings import Findings, choose_from, refusal
 from runner.text import counted, natural_order
 
-IMAGE_COLUMNS = (
-    "image",
-    "image_path",
-    "image_file",
-    "image_name",
-    "img",
-    "path",
-    "file",
-    "filename",
-    "filepath",
-)
+IMAGE_COLUMNS = ("image", "image_path", "image_file", "image_name", "img", "path", "file", "filename", "filepath")
 ID_COLUMNS = ("image_id", "id")
-MASK_COLUMNS = (
-    "mask",
-    "mask_path",
-    "mask_file",
-    "rle",
-    "rle_mask",
-    "encoded_pixels",
-    "encoding",
-    "segmentation",
-)
+MASK_COLUMNS = ("mask", "mask_path", "mask_file", "rle", "rle_mask", "encoded_pixels", "encoding", "segmentation")
 LABEL_COLUMNS = ("label", "class", "class_name", "class_id", "category")
 
 
@@ -104,9 +85,7 @@ def list_samples(request: Request) -> list[Sample]:
             storage.localize(posixpath.dirname(location), request.cache)
         path = Path(storage.localize(location, request.cache))
         if not path.is_file():
-            raise refusal(
-                "data-missing", f"data.manifest: there is no file {location}", "correct data.manifest"
-            )
+            raise refusal("data-missing", f"data.manifest: there is no file {location}", "correct data.manifest")
         rows = _read_rows(path, request)
         if len(data.manifest) > 1:
             rows = [replace(row, split=row.split or split_named(path.stem)) for row in rows]
@@ -121,9 +100,7 @@ def _read_rows(path: Path, request: Request) -> list[_Row]:
     columns = request.data.columns
     table = read_table(path, columns.image or (*IMAGE_COLUMNS, *ID_COLUMNS))
     usual_targets = ("target", *(() if request.task == "classification" else MASK_COLUMNS), *LABEL_COLUMNS)
-    images = [
-        _column(table, "image", name, (*IMAGE_COLUMNS, *ID_COLUMNS)) for name in columns.image or [None]
-    ]
+    images = [_column(table, "image", name, (*IMAGE_COLUMNS, *ID_COLUMNS)) for name in columns.image or [None]]
     target = _column(table, "target", columns.target, usual_targets)
     label = _column(table, "label", columns.label, LABEL_COLUMNS)
     split = _column(table, "split", columns.split, ("split", "subset"))
@@ -144,9 +121,7 @@ def _read_rows(path: Path, request: Request) -> list[_Row]:
         else:
             names = tuple(cell(index, "") for index in images if index is not None)
             kind = cell(label, "") if label is not None and label != target else ""
-            rows.append(
-                _Row(where, names, cell(target, ""), kind, split_named(split_cell), group_cell or None)
-            )
+            rows.append(_Row(where, names, cell(target, ""), kind, split_named(split_cell), group_cell or None))
     if bad:
         request.leave_out("table-row", f"{counted(len(bad), 'row')} cannot be read", "correct them", bad)
     return rows
@@ -168,26 +143,20 @@ def _without_unlabelled_test(rows: list[_Row], request: Request) -> list[_Row]:
     return [row for row in rows if row.split != "test"]
 
 
-def _samples(
-    rows: list[_Row], table: Path, folders: Sequence[str], request: Request
-) -> list[tuple[list[str], Sample]]:
+def _samples(rows: list[_Row], table: Path, folders: Sequence[str], request: Request) -> list[tuple[list[str], Sample]]:
     images = _Finder(table, folders, "data.images", request)
     targets = _Finder(table, request.data.targets, "data.targets", request)
     has_runs = request.task == "segmentation" and any(run_length.looks_like_runs(row.target) for row in rows)
     has_labels = request.task == "classification"
     if rows and not has_runs and not has_labels and not any(targets.find(row.target) for row in rows[:50]):
         message = f"task={request.task} needs target images, and {rows[0].where} has {rows[0].target[:60]!r}"
-        fix = (
-            "set data.targets to their folder" if is_image_name(rows[0].target) else "set task=classification"
-        )
+        fix = "set data.targets to their folder" if is_image_name(rows[0].target) else "set task=classification"
         raise refusal("task-source", message, fix)
     values = _run_values(rows, request) if has_runs else {}
 
     samples, bad = [], []
     for row in rows:
-        wanted = [(images, cell) for cell in row.images] + [(targets, row.target)] * (
-            not has_runs and not has_labels
-        )
+        wanted = [(images, cell) for cell in row.images] + [(targets, row.target)] * (not has_runs and not has_labels)
         matches = [finder.find(cell) if cell else [] for finder, cell in wanted]
         problems = [
             f"{cell!r} matches {counted(len(paths), 'file')}" if cell else "a cell is empty"
@@ -201,12 +170,8 @@ def _samples(
         files = tuple(map(File, paths[: len(row.images)]))
         target: Pixels | None = None if has_labels else File(paths[-1])
         if has_runs:
-            target = run_length.RunLengthMask(
-                row.where, files[0], ((values[row.label], row.target),), request.data.rle
-            )
-        samples.append(
-            (paths, Sample("", files, target, row.target if has_labels else None, row.split, row.group))
-        )
+            target = run_length.RunLengthMask(row.where, files[0], ((values[row.label], row.target),), request.data.rle)
+        samples.append((paths, Sample("", files, target, row.target if has_labels else None, row.split, row.group)))
     if bad:
         message = f"{counted(len(bad), 'row')} without a usable file or label (looked in {images.folders[0]})"
         request.leave_out("table-row", message, "correct them, or set data.images to the images' folder", bad)
@@ -231,21 +196,13 @@ def _once_each(samples: list[Sample], request: Request) -> list[Sample]:
     for sample in samples:
         first = by_id.setdefault(sample.id, sample)
         ours, theirs = first.target, sample.target
-        if (
-            first is not sample
-            and isinstance(ours, run_length.RunLengthMask)
-            and isinstance(theirs, type(ours))
-        ):
-            joined = replace(
-                ours, name=f"{ours.name}, {theirs.name.split()[-1]}", runs=ours.runs + theirs.runs
-            )
+        if first is not sample and isinstance(ours, run_length.RunLengthMask) and isinstance(theirs, type(ours)):
+            joined = replace(ours, name=f"{ours.name}, {theirs.name.split()[-1]}", runs=ours.runs + theirs.runs)
             by_id[sample.id] = first = replace(first, target=joined)
             sample = replace(sample, target=joined)
         if first != sample:
             conflicts.append(sample.name)
     if conflicts:
-        message = (
-            f"{counted(len(conflicts), 'image')} in several rows with different targets, splits or groups"
-        )
+        message = f"{counted(len(conflicts), 'image')} in several rows with different targets, splits or groups"
         request.findings.error("table-row", message, "keep one row for each", conflicts)
     return [by_id[name] for name in sorted(by_id)]

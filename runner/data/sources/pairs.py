@@ -29,9 +29,7 @@ def list_samples(request: Request) -> list[Sample]:
     (_, images), *other_layers = listed.items()
     images = _without_unlabelled_test(images, targets, request)
 
-    partners = [
-        partners_of(images, files, key, request) for key, files in [*other_layers, ("data.targets", targets)]
-    ]
+    partners = [partners_of(images, files, key, request) for key, files in [*other_layers, ("data.targets", targets)]]
     samples = []
     for index, image in enumerate(images):
         if all(index in found for found in partners):
@@ -41,9 +39,7 @@ def list_samples(request: Request) -> list[Sample]:
     return samples
 
 
-def _apart(
-    images: list[Listed], targets: list[Listed], request: Request
-) -> tuple[list[Listed], list[Listed]]:
+def _apart(images: list[Listed], targets: list[Listed], request: Request) -> tuple[list[Listed], list[Listed]]:
     """Tells images from targets where both keys reach the same files."""
     image_paths, target_paths = ({file.path for file in side} for side in (images, targets))
     if image_paths < target_paths:
@@ -78,10 +74,7 @@ def _pair(images: Sequence[Listed], others: Sequence[Listed]) -> pairing.Pairing
     best = pairing.pair([file.relative for file in images], [file.relative for file in others])
     if len(best.pairs) < len(images) and any(file.origin for file in images):
         # Two lists of folders with unrelated names: the first goes with the first.
-        sides = (
-            [f"{file.origin}/{file.relative.rpartition('/')[2]}" for file in side]
-            for side in (images, others)
-        )
+        sides = ([f"{file.origin}/{file.relative.rpartition('/')[2]}" for file in side] for side in (images, others))
         best = max(best, pairing.pair(*sides), key=lambda found: len(found.pairs))
     return best
 
@@ -89,10 +82,7 @@ def _pair(images: Sequence[Listed], others: Sequence[Listed]) -> pairing.Pairing
 def partners_of(images: list[Listed], others: list[Listed], key: str, request: Request) -> dict[int, Listed]:
     found = _pair(images, others)
     if found.ambiguous:
-        groups = [
-            [images[i].path for i in ours] + [others[i].path for i in theirs]
-            for ours, theirs in found.ambiguous
-        ]
+        groups = [[images[i].path for i in ours] + [others[i].path for i in theirs] for ours, theirs in found.ambiguous]
         message = f"{counted(len(groups), 'name')} match more than one file of data.images or {key}"
         fix = f"remove the extra files, or select one kind with a glob, such as {key}='FOLDER/*.png'"
         request.findings.error("pair-ambiguous", message, fix, [", ".join(group) for group in groups])
@@ -105,9 +95,7 @@ def partners_of(images: list[Listed], others: list[Listed], key: str, request: R
     ):
         if lone:
             files = sorted(side[index].path for index in lone)
-            request.leave_out(
-                "pair-missing", f"{counted(len(lone), 'file')} {what}", "add what is missing", files
-            )
+            request.leave_out("pair-missing", f"{counted(len(lone), 'file')} {what}", "add what is missing", files)
     for ours, theirs in found.pairs.items():
         if pairing.stem_of(images[ours].relative) != pairing.stem_of(others[theirs].relative):
             example = f"{images[ours].relative} with {others[theirs].relative}"

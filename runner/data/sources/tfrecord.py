@@ -27,15 +27,7 @@ from runner.text import counted
 
 _IMAGE_FEATURES = ("image", "image/encoded", "image_raw", "img_raw", "img", "image_bytes", "x")
 _LABEL_FEATURES = ("label", "image/class/label", "class", "target", "image/class/text", "y")
-_DENSE_FEATURES = (
-    "mask",
-    "mask_raw",
-    "image/segmentation/class/encoded",
-    "segmentation_mask",
-    "target",
-    "label",
-    "y",
-)
+_DENSE_FEATURES = ("mask", "mask_raw", "image/segmentation/class/encoded", "segmentation_mask", "target", "label", "y")
 _SIZE_FEATURES = (("height", "rows"), ("width", "cols"), ("channels", "depth", "bands"))
 _SHAPE_FIX = "set data.shape=[HEIGHT,WIDTH,CHANNELS] and data.dtype to what was written"
 
@@ -102,14 +94,10 @@ def _raster(
         raise BadFile(f"the record has no feature {name}")
     if isinstance(values, list):
         content = values[0]
-        if is_encoded(content) and not (
-            shape and len(content) == math.prod(shape) * np.dtype(dtype or "u1").itemsize
-        ):
+        if is_encoded(content) and not (shape and len(content) == math.prod(shape) * np.dtype(dtype or "u1").itemsize):
             return open_stream(io.BytesIO(content), options)
         if (tensor := records.parse_tensor(content)) is not None:
-            return Raster.of(
-                np.moveaxis(tensor, 0, -1) if data.channels_first and tensor.ndim == 3 else tensor
-            )
+            return Raster.of(np.moveaxis(tensor, 0, -1) if data.channels_first and tensor.ndim == 3 else tensor)
         values = np.frombuffer(content, np.uint8)
     if shape is None:
         raise BadFile(f"{len(values):,} raw values come with no shape", "record-shape", _SHAPE_FIX)
@@ -120,9 +108,7 @@ def _raster(
     fits = channels == shape[2] if len(shape) == 3 else channels in (1, 3) or item.itemsize > 1
     if rest or not channels or not fits:
         reason = f"{values.nbytes:,} bytes are not {'×'.join(map(str, shape))} values of {item}"
-        raise BadFile(
-            reason, "record-shape", _SHAPE_FIX if dtype else "set data.target_dtype to what was written"
-        )
+        raise BadFile(reason, "record-shape", _SHAPE_FIX if dtype else "set data.target_dtype to what was written")
     if data.channels_first:
         return Raster.of(np.moveaxis(values.view(item).reshape(channels, *shape[:2]), 0, -1))
     return Raster.of(values.view(item).reshape(*shape[:2], channels))
@@ -188,12 +174,7 @@ def _choose(role: str, declared: str | None, usual: tuple[str, ...], names: list
 
 def _label(features: dict[str, Any], name: str) -> str:
     values = features.get(name, [])
-    if (
-        isinstance(values, np.ndarray)
-        and len(values) > 1
-        and sorted(values)[-2:] == [0, 1]
-        and values.min() == 0
-    ):
+    if isinstance(values, np.ndarray) and len(values) > 1 and sorted(values)[-2:] == [0, 1] and values.min() == 0:
         return str(values.argmax())
     if len(values) != 1 or (isinstance(values, list) and len(values[0]) > 1000):
         raise BadFile(f"a record's feature {name} is not one label")
