@@ -17,7 +17,7 @@ from runner.engine import optimizers
 from runner.engine.tally import objective_for
 from runner.engine.weights import Variables
 from runner.findings import refusal
-from runner.models.network import all_layers, build_network
+from runner.models.network import all_layers, build_network, call_on_cpu
 from runner.plan.types import Plan
 
 Tensor = Any
@@ -88,7 +88,7 @@ class Computation:
             trained = [part for part, each in zip(weights, variables.weights.variables, strict=True) if each.trainable]
             tape.watch(trained)
             with self._scope(weights, buffers, seeds) as scope:
-                outputs = self.network(x, training=True)
+                outputs = self._call(x, training=True)
                 penalty = sum(tf.reduce_sum(tf.cast(each, tf.float32)) for each in self.network.losses)
             loss, total = self.objective.loss(y, outputs, weight)
             loss = loss + penalty * total
@@ -107,6 +107,10 @@ class Computation:
             "loss": loss,
             "weight": total,
         }
+
+    def _call(self, x: Tensor, training: bool) -> Tensor:
+        is_cpu = self.plan.device.kind == "cpu"
+        return call_on_cpu(self.network, x, training) if is_cpu else self.network(x, training=training)
 
     def _scope(self, weights: list[Tensor], buffers: list[Tensor], seeds: list[Any]) -> keras.StatelessScope:
         variables = self.variables
@@ -190,7 +194,7 @@ class Computation:
         x, y, weight = batch
         variables = self.variables
         with self._scope(variables.weights.unpack(scored["weights"]), variables.buffers.unpack(scored["buffers"]), []):
-            outputs = self.network(x, training=False)
+            outputs = self._call(x, training=False)
         predicted = outputs if self.plan.target else tf.argmax(outputs, axis=-1, output_type=tf.int32)
         return predicted, self.objective.sums(y, outputs, weight)
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.inference import windows
+from runner.models.network import call_on_cpu
 from runner.pipeline import fitting
 from runner.pipeline.preprocess import preprocess
 from runner.plan.types import Plan
@@ -23,7 +24,7 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
         return tf.function(body, input_signature=signature, autograph=False)
 
     def one_window(images: Tensor) -> Tensor:
-        return network(preprocess(images, plan), training=False)
+        return call_on_cpu(network, preprocess(images, plan), training=False)
 
     def whole(images: Tensor) -> Tensor:
         result = (_tiled if plan.dense and plan.geometry.keeps_scale else _resized)(images, window, plan)

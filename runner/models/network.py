@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 from runner.findings import JobError
 from runner.models import MODELS, custom
@@ -69,6 +69,18 @@ def _keras_settings(plan: Plan) -> Iterator[None]:
     finally:
         keras.config.set_image_data_format(layout)
         keras.config.set_dtype_policy(policy)
+
+
+def call_on_cpu(network: keras.Model, images: Tensor, training: bool) -> Tensor:
+    """Runs a lone image twice, with the same result.
+
+    For a batch of one, oneDNN can fall back to its reference convolution, which is 300 times slower.
+    """
+    if images.shape[0] not in (1, None):
+        return network(images, training=training)
+    count = images.shape[0] or ops.shape(images)[0]
+    padded = ops.concatenate([images, images[: 1 // count]])
+    return network(padded, training=training)[:count]
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -46,10 +46,9 @@ def plan_model(config: JobConfig, size: tuple[int, int], reasons: Reasons) -> Mo
     model, dense = config.model, TASKS[config.task].dense
     kind = model_kind(config)
     halvings = max(1, int(math.log2(min(size))) - 2)  # down to no less than 4 pixels
+    depth = min(halvings, {"unet": 3, "fpn": 4}.get(kind, 5))
     if model.encoder:
         depth = 4 if dense else _ENCODER_DEPTH
-    else:
-        depth = min(halvings, {"unet": 3, "fpn": 4}.get(kind, 5))
     if model.encoder and model.depth != "auto" and not 2 <= model.depth <= _ENCODER_DEPTH:
         raise refusal("model", f"a pretrained encoder has no model.depth={model.depth}", "set model.depth=auto")
     filters = 16 if dense or depth > 3 else 32
