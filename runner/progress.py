@@ -18,6 +18,9 @@ class Progress:
     def report(self, finding: Finding) -> None:
         """A finding made after the check."""
 
+    def validated(self, epoch: int, metrics: dict[str, float]) -> None:
+        """An epoch's validation is done. Raising `Interrupted` here ends the run."""
+
     def track(self, activity: str, items: Iterable[Item], total: int) -> Iterator[Item]:
         for done, item in enumerate(items, 1):
             yield item

@@ -65,6 +65,16 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     train = _job_command(commands, "train", "jobs:train", "check, train, evaluate, export and log")
     train.add_argument("--fresh", action="store_true", help="start anew rather than resume")
     train.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    train.add_argument("--multirun", "-m", action="store_true", help="train each point of a grid, such as seed=1,2,3")
+
+    sweep = _job_command(commands, "sweep", "sweep:search", "search for the best values of some keys")
+    sweep.add_argument("--fresh", action="store_true", help="start anew rather than finish an earlier sweep")
+    sweep.add_argument("--json", action="store_true", help="print the ranked trials as one JSON object")
+
+    trial = commands.add_parser("sweep-trial")  # private, so it has no help: how a sweep starts a trial
+    trial.add_argument("folder")
+    trial.add_argument("number", type=int)
+    trial.set_defaults(handler="sweep:trial")
 
     evaluate = _run_command(commands, "evaluate", "runs:evaluate", "score a run on a stored split or other data")
     evaluate.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.images=… data.targets=…")

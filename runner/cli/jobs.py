@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from runner.cli.arguments import job_and_overrides
 from runner.cli.output import Console
@@ -19,10 +19,14 @@ def read_config(arguments: Namespace, console: Console) -> JobConfig:
     """The composed job. With --cfg it is printed instead, and the command ends."""
     config = load_config(*job_and_overrides(arguments), arguments.config_dir)
     if arguments.cfg:
-        tree = stored.as_tree(config)
-        console.say(jobfile.dump(keys.get(tree, arguments.package) if arguments.package else tree).rstrip())
-        raise SystemExit(0)
+        show_config(config, arguments, console)
     return config
+
+
+def show_config(config: JobConfig, arguments: Namespace, console: Console) -> NoReturn:
+    tree = stored.as_tree(config)
+    console.say(jobfile.dump(keys.get(tree, arguments.package) if arguments.package else tree).rstrip())
+    raise SystemExit(0)
 
 
 def read_job(arguments: Namespace, console: Console) -> "Checked":
@@ -77,6 +81,11 @@ def preview(arguments: Namespace, console: Console) -> None:
 
 
 def train(arguments: Namespace, console: Console) -> None:
+    if arguments.multirun:
+        from runner.cli.sweep import grid
+
+        grid(arguments, console)
+        return
     job = read_job(arguments, console)
     from runner.progress import Progress
     from runner.runs.folder import REPORT, RESULT

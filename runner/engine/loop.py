@@ -130,6 +130,7 @@ class Loop:
         speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
         self.progress.say(f"epoch {epoch}/{self.plan.epochs}  train/loss {standing.train_loss:.4f}{shown}{speed}")
         self._timed[:] = 0
+        self.progress.validated(epoch, metrics)
         if self.callbacks.objects:
             self.trainer.computation.variables.write(scored)
             keras_names = {key.replace("/", "_", 1): value for key, value in metrics.items()}

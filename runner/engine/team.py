@@ -4,12 +4,16 @@ import contextlib
 import functools
 import io
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from runner.machine import Cluster
+from runner.stopping import Interrupted
+
+_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
 
 
 class Team:
@@ -49,8 +53,13 @@ class Team:
         found = dict(np.load(io.BytesIO(received)))
         return json.loads(found.pop("arr_0").item()), found
 
-    def watching(self, timeout: float) -> Any:
-        return contextlib.nullcontext()
-
-    def disband(self) -> None:
-        pass
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Turns the loss of a worker into a resumable stop. TensorFlow notices it by missed heartbeats."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            is_loss = isinstance(error, _LOST) or "collective ops is aborted" in error.message.lower()
+            if self.cluster.workers == 1 or not is_loss:
+                raise
+            raise Interrupted("another worker was lost") from error

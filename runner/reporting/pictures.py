@@ -162,6 +162,27 @@ def curves(history: dict[str, dict[int, float]], plan: Plan) -> Figure:
     return figure
 
 
+def trials(rows: Sequence[tuple[int, str, float, dict[str, str]]], metric: str) -> Figure:
+    """Each trial's score against its number, and against each swept key. A row is number, state, score, values."""
+    panels = ["trial", *list(rows[0][3])[:7]]
+    figure = Figure((3.4 * min(len(panels), 4), 3.2 * math.ceil(len(panels) / 4)), layout="tight")
+    for position, key in enumerate(panels, 1):
+        axes = figure.add_subplot(math.ceil(len(panels) / 4), min(len(panels), 4), position)
+        texts = [values.get(key, str(number)) for number, _, _, values in rows]
+        try:
+            places: list[Any] = [float(text) for text in texts]
+            axes.set_xscale("log" if key != "trial" and 0 < 20 * min(places) < max(places) else "linear")
+        except ValueError:
+            places = [_text(text, 14) for text in texts]
+        for state, marker in (("finished", "o"), ("pruned", "x")):
+            if points := [(place, row[2]) for place, row in zip(places, rows, strict=True) if row[1] == state]:
+                axes.scatter(*zip(*points, strict=True), marker=marker, label=state)
+        axes.set(xlabel=_text(key), ylabel=_text(metric) if position % 4 == 1 else "")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(fontsize=8)
+    return figure
+
+
 def confusion(matrix: list[list[int]], names: Sequence[str], split: str) -> Figure:
     counts = np.array(matrix)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

@@ -51,9 +51,9 @@ class Checked:
         return bool(own_parts) and not self.tried
 
 
-def check_quickly(config: JobConfig, progress: Progress) -> Checked:
+def check_quickly(config: JobConfig, progress: Progress, machine: Machine | None = None) -> Checked:
     """Everything that needs no TensorFlow. Raises JobError with all findings."""
-    findings, machine = Findings(), inspect_machine()
+    findings, machine = Findings(), machine or inspect_machine()
     planned = config
     with findings.collecting():
         planned = finetuning.with_inherited_model(config)

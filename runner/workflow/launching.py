@@ -7,7 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runner.config import jobfile, stored
+from runner import storage
+from runner.config import jobfile, keys, stored
+from runner.config.schema import JobConfig
 from runner.engine import tpu_setup
 from runner.environment import import_tensorflow
 from runner.findings import Finding, JobError
@@ -37,17 +39,20 @@ def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
     return train(job, Team(strategy, job.machine.cluster), fresh, progress)
 
 
+def hand_over(config: JobConfig, file: Path) -> dict[str, str]:
+    """Writes the job for another process on this machine, and returns that process's environment."""
+    tree = stored.as_tree(config, complete=False)
+    keys.drop(tree, "sweep")
+    keys.drop(tree, "tracking.uri")  # it may hold a password
+    storage.write_text(file, jobfile.dump(tree | {"name": config.name}))
+    return os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(config.tracking)}
+
+
 def _train_in_new_process(job: Checked, fresh: bool) -> RunFolder:
     """For a notebook, where TensorFlow's devices were fixed long ago."""
-    tree = stored.as_tree(job.config)
-    tree["output"]["root"] = (
-        job.config.output.root if "://" in job.config.output.root else os.path.abspath(job.config.output.root)
-    )
-    tree["tracking"]["uri"] = None  # it may hold a password, so it goes by the environment
-    environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(job.config.tracking)}
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "job.yaml")
-        file.write_text(jobfile.dump(tree), encoding="utf-8")
+        environment = hand_over(job.config, file)
         command = [sys.executable, "-m", "runner", "train", str(file), "--json", *["--fresh"] * fresh]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode == 0:

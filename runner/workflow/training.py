@@ -46,7 +46,7 @@ class Start(NamedTuple):
 
 
 def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolder:
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, team.together():
         stop = stack.enter_context(stop_requests())
         start, mirror = _agree_on_start(job, team, fresh, stack, progress)
         if start.is_finished:
@@ -54,23 +54,20 @@ def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolde
             return start.folder
         # Workers stop together, between steps. One alone can also stop while it prepares or scores.
         watching = _Watching(progress, stop) if team.cluster.workers == 1 else progress
-        feeds = {
-            name: feed(job, start.splits, name, start.plan, watching) for name in ("train", "val") if start.splits[name]
-        }
-        computation = Computation(start.plan)
-        if start.checkpoint is None and (initialize := finetuning.initializer(job.config, start.plan)):
+        plan, splits = start.plan, start.splits
+        feeds = {name: feed(job, splits, name, plan, watching) for name in ("train", "val") if splits[name]}
+        computation = Computation(plan)
+        if start.checkpoint is None and (initialize := finetuning.initializer(job.config, plan)):
             initialize(computation.network)
         trainer = Trainer(computation, team.strategy)
         recorder: Recorder = NoRecording()
         if team.is_chief:
-            recorder = recording = stack.enter_context(
-                Recording(start.folder, job, start.plan, start.splits, mirror, progress)
-            )
-        stack.enter_context(team.watching(job.config.device.worker_timeout))
+            recorder = recording = stack.enter_context(Recording(start.folder, job, plan, splits, mirror, progress))
         last = _run_loop(job, start, trainer, team, feeds, recorder, progress, stop)
-        team.disband()
         if team.is_chief:
             _finish(job, start, computation, last, recording, watching)
+        stack.close()
+        team.any(False)  # the others wait for the chief, to whom their leaving would look like a failure
     return start.folder
 
 

@@ -1,8 +1,8 @@
 """The whole job, and where it runs."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from runner.config.schema.base import Auto, Components, Count, Index, Positive, Section, key, section
+from runner.config.schema.base import Auto, Components, Count, Index, Section, key, section
 from runner.config.schema.data import DataConfig
 from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerConfig, TrainConfig
 
@@ -19,7 +19,6 @@ class DeviceConfig(Section):
     jit: Auto | bool = key("auto", "Compile the step with XLA.")
     steps_per_call: Auto | Count = key("auto", "Updates made per call into TensorFlow.")
     deterministic: bool = key(False, "Use deterministic GPU kernels, so that a resumed run is exact there too.")
-    worker_timeout: Positive = key(120.0, "Seconds after which a silent worker counts as lost.")
 
 
 class BatchConfig(Section):
@@ -49,6 +48,17 @@ class TrackingConfig(Section):
     tags: dict[str, str] = key({}, "Tags for the MLflow run.")
 
 
+class SweepConfig(Section):
+    params: dict[str, Any] = key(
+        {}, "Keys to sweep, each with a list or Hydra's `interval`, `choice`, `range` or `tag`.", read="literal"
+    )
+    trials: Count = key(20, "Trials of a search. A grid has one for each point.")
+    parallel: Count = key(1, "Trials that run at a time, each on GPUs or cores of its own.")
+    metric: str = key("auto", "The validation metric that ranks trials; by default `train.monitor`.")
+    prune: bool = key(True, "In a search, stop trials that are below the median of those before them.")
+    seed: Index = key(0, "Fixes the search's suggestions.")
+
+
 class JobConfig(Section):
     name: str | None = key(None, "Names the run; by default the job file's name.", read="literal", identity=False)
     task: Literal["segmentation", "classification", "image_to_image"] = key(
@@ -66,3 +76,4 @@ class JobConfig(Section):
     output: OutputConfig = section(OutputConfig, identity=False)
     cache: CacheConfig = section(CacheConfig, identity=False)
     tracking: TrackingConfig = section(TrackingConfig, identity=False)
+    sweep: SweepConfig = section(SweepConfig, identity=False)

@@ -1,0 +1,42 @@
+"""`runner sweep` and `runner train -m`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from runner.cli.arguments import job_and_overrides
+from runner.cli.jobs import show_config
+from runner.cli.output import Console
+from runner.stopping import TrainingFailed
+from runner.sweep import summary
+from runner.sweep.definition import define
+from runner.sweep.running import run_trials
+from runner.sweep.study import open_study
+from runner.sweep.trial import LOG, run_trial
+from runner.text import counted
+
+
+def search(arguments: Namespace, console: Console, is_grid: bool = False) -> None:
+    sweep = define(*job_and_overrides(arguments), arguments.config_dir, is_grid, console)
+    if arguments.cfg:
+        show_config(sweep.config, arguments, console)
+    console.findings(sweep.example.findings)
+    with open_study(sweep, arguments.fresh) as study, summary.parent_run(sweep, study, console) as parent:
+        console.say(f"{counted(sweep.trials, 'trial')} in {study.folder}, ranked by {sweep.metric}")
+        run_trials(sweep, study, parent, console)
+        summary.write_summary(sweep, study)
+    outcomes = study.ranked()
+    console.table(summary.table(sweep, outcomes))
+    if outcomes[0].state != "finished":
+        raise TrainingFailed(f"no trial finished; each has a {LOG} in {study.folder}")
+    if arguments.json:
+        trials = [each._asdict() for each in outcomes]
+        console.emit({"ok": True, "dir": str(study.folder), "metric": sweep.metric, "trials": trials})
+    console.say(f"best job: {study.folder / summary.BEST}")
+
+
+def grid(arguments: Namespace, console: Console) -> None:
+    search(arguments, console, is_grid=True)
+
+
+def trial(arguments: Namespace, console: Console) -> None:
+    run_trial(Path(arguments.folder), arguments.number, console)

@@ -1,0 +1,1 @@
+"""Grids and searches. Each trial is an ordinary run in a process of its own."""

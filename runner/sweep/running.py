@@ -1,0 +1,84 @@
+"""Starts trials in processes of their own, so that a crash or a leak ends only that trial."""
+
+import subprocess
+import sys
+import threading
+
+from runner.environment import cores
+from runner.findings import JobError
+from runner.machine import inspect_machine
+from runner.progress import Progress
+from runner.stopping import EXIT_INTERRUPTED, Interrupted, stop_requests
+from runner.sweep import space
+from runner.sweep.definition import Sweep, Values, share_of
+from runner.sweep.study import Study
+from runner.sweep.trial import JOB, LOG
+from runner.workflow.launching import hand_over
+
+Running = dict[int, tuple[int, "subprocess.Popen[bytes]"]]  # slot → trial number, process
+
+
+def run_trials(sweep: Sweep, study: Study, parent_run: str | None, progress: Progress) -> None:
+    study.remember(prune=sweep.config.sweep.prune and sweep.points is None)
+    waiting, running = study.to_run(sweep), Running()
+    with stop_requests() as stop:
+        try:
+            while not stop.is_set():
+                free = [slot for slot in range(sweep.config.sweep.parallel) if slot not in running]
+                if free and (due := next(waiting, None)):
+                    try:
+                        running[free[0]] = due[0], _start(sweep, study, *due, free[0], parent_run, progress)
+                    except JobError as error:
+                        study.record(due[0], "refused", detail=str(error))
+                        _announce(study, due[0], sweep, progress)
+                elif not running:
+                    return
+                else:
+                    _collect(running, study, sweep, stop, progress)
+                    stop.wait(0.2)
+        finally:
+            for _, process in running.values():
+                process.communicate()  # closing its input makes it save and stop
+    raise Interrupted("the sweep was stopped")
+
+
+def _start(
+    sweep: Sweep, study: Study, number: int, values: Values, slot: int, parent_run: str | None, progress: Progress
+) -> "subprocess.Popen[bytes]":
+    job, folder, parallel = sweep.template.check(values, progress), study.trial_dir(number), sweep.config.sweep.parallel
+    placed = {
+        "output": job.config.output.model_copy(update={"dir": str(folder)}),
+        "tracking": job.config.tracking.model_copy(update={"parent": parent_run}),
+    }
+    environment = hand_over(job.config.model_copy(update=placed), folder / JOB)
+    if parallel > 1:
+        environment.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cores() // parallel)))
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(
+            gpu.id for gpu in share_of(inspect_machine(), parallel, slot).gpus
+        )
+    progress.say(f"trial {number} starts: {' '.join(space.as_overrides(values))}")
+    command = [sys.executable, "-m", "runner", "sweep-trial", str(study.folder), str(number)]
+    with (folder / LOG).open("ab") as log:
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log)
+
+
+def _collect(running: Running, study: Study, sweep: Sweep, stop: threading.Event, progress: Progress) -> None:
+    for slot, (number, process) in list(running.items()):
+        if process.poll() is None:
+            continue
+        del running[slot]
+        process.communicate()
+        if process.returncode == EXIT_INTERRUPTED:
+            stop.set()
+            continue
+        if study.outcome(number) is None:
+            last = (study.trial_dir(number) / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+            study.record(number, "crashed", detail=f"exit code {process.returncode}: {last[:200]}")
+        _announce(study, number, sweep, progress)
+
+
+def _announce(study: Study, number: int, sweep: Sweep, progress: Progress) -> None:
+    outcome = study.outcome(number)
+    assert outcome
+    told = f"{sweep.metric} {outcome.score:.4f}" if outcome.state == "finished" else outcome.detail
+    progress.say(f"trial {number} {outcome.state}: {told}")

@@ -1,0 +1,115 @@
+"""A sweep's folder. Optuna's journal file is the record of its trials, shared by all their processes."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import optuna
+from filelock import FileLock, Timeout
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import TrialState
+
+from runner import storage
+from runner.findings import refusal
+from runner.runs.claiming import run_name
+from runner.runs.folder import FORMAT
+from runner.sweep.definition import Sweep, Values
+
+SETTINGS, _JOURNAL, _NAME = "sweep.json", "study.journal", "sweep"
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_TRIALS_BEFORE_PRUNING = 3
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+class Outcome(NamedTuple):
+    number: int
+    state: str  # finished, pruned, refused or crashed
+    score: float | None
+    values: Values
+    detail: str
+    dir: str
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.settings = folder, storage.read_json(folder / SETTINGS)
+        path = str(folder / _JOURNAL)
+        self._storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path, grace_period=5)))
+        self._study = optuna.create_study(
+            storage=self._storage,
+            study_name=_NAME,
+            direction="maximize" if self.settings["direction"] == "max" else "minimize",
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+            load_if_exists=True,
+        )
+
+    def remember(self, **values: Any) -> None:
+        self.settings |= values
+        storage.write_json(self.folder / SETTINGS, self.settings)
+
+    def trial_dir(self, number: int) -> Path:
+        return self.folder / f"trial-{number:03d}"
+
+    def trial(self, number: int) -> optuna.Trial:
+        study_id = self._storage.get_study_id_from_name(_NAME)
+        return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+
+    def to_run(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
+        """The trials that were under way when the sweep stopped, then new ones, each asked for when it is due."""
+        known = self._study.get_trials(deepcopy=False)
+        unfinished = [each.number for each in known if each.state == TrialState.RUNNING]
+        for number in (*unfinished, *range(len(known), sweep.trials)):
+            # Seeded by number, so that a restart does not suggest the first values again.
+            startup = min(10, max(3, sweep.trials // 3))
+            self._study.sampler = optuna.samplers.TPESampler(
+                seed=sweep.config.sweep.seed + number, n_startup_trials=startup
+            )
+            trial = self.trial(number) if number in unfinished else self._study.ask()
+            values = sweep.points[number] if sweep.points else {axis.key: axis.suggest(trial) for axis in sweep.axes}
+            trial.set_user_attr("values", values)
+            yield number, values
+
+    def record(self, number: int, state: str, score: float | None = None, detail: str = "") -> None:
+        self.trial(number).set_user_attr("outcome", [state, detail])
+        self._study.tell(number, score, _STATES.get(state, TrialState.FAIL))
+
+    def outcome(self, number: int) -> Outcome | None:
+        trial = self._study.get_trials(deepcopy=False)[number]
+        if not trial.state.is_finished():
+            return None
+        (state, detail), values = trial.user_attrs["outcome"], trial.user_attrs["values"]
+        return Outcome(number, state, trial.value, values, detail, str(self.trial_dir(number)))
+
+    def ranked(self) -> list[Outcome]:
+        """Finished trials from best to worst, then the pruned, then the rest."""
+        sign = -1 if self.settings["direction"] == "max" else 1
+        outcomes = filter(None, map(self.outcome, range(len(self._study.get_trials(deepcopy=False)))))
+        return sorted(
+            outcomes, key=lambda each: (each.state != "finished", each.score is None, sign * (each.score or 0))
+        )
+
+
+@contextlib.contextmanager
+def open_study(sweep: Sweep, fresh: bool) -> Iterator[Study]:
+    """The same command finds the same folder, and so finishes an interrupted sweep."""
+    output, identity = sweep.config.output, json.loads(json.dumps(sweep.identity))
+    folder = Path(output.dir or Path(output.root, f"{run_name(sweep.config, identity)}-sweep")).absolute()
+    if not output.dir:
+        later = (Path(f"{folder}-{number}") for number in itertools.count(2))
+        existing = list(itertools.takewhile(Path.exists, itertools.chain([folder], later)))
+        folder = Path(f"{folder}-{len(existing) + 1}") if fresh and existing else (existing or [folder])[-1]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout as error:
+        raise refusal("run-locked", f"{folder} is in use by a live sweep", "wait for it, or add --fresh") from error
+    with lock:
+        if not (folder / SETTINGS).exists():
+            settings = {"format": FORMAT, "keys": identity, "metric": sweep.metric, "direction": sweep.direction}
+            storage.write_json(folder / SETTINGS, settings)
+        elif fresh or storage.read_json(folder / SETTINGS)["keys"] != identity:
+            raise refusal("run-differs", f"output.dir={folder} holds another sweep", "choose another output.dir")
+        yield Study(folder)

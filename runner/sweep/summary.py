@@ -1,0 +1,84 @@
+"""What a sweep leaves: a ranked table, a plot, the best job, and a parent run in MLflow."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from runner import storage
+from runner.config import jobfile, keys, stored
+from runner.findings import Finding, cause
+from runner.inference.writing import write_table
+from runner.progress import Progress
+from runner.reporting import pictures
+from runner.stopping import Interrupted
+from runner.sweep.definition import Sweep
+from runner.sweep.study import Outcome, Study
+from runner.tracking import entries
+from runner.tracking.store import open_store, tracking_uri
+
+TABLE, PLOT, BEST = "trials.csv", "trials.png", "best.yaml"
+
+
+def table(sweep: Sweep, outcomes: list[Outcome]) -> list[list[str]]:
+    header = ["trial", "state", sweep.metric, *(axis.key for axis in sweep.axes), "detail"]
+    return [header] + [
+        [str(each.number), each.state, "" if each.score is None else f"{each.score:.4f}"]
+        + [*each.values.values(), each.detail.partition("\n")[0]]
+        for each in outcomes
+    ]
+
+
+def write_summary(sweep: Sweep, study: Study) -> None:
+    outcomes = study.ranked()
+    write_table(study.folder / TABLE, table(sweep, outcomes))
+    if outcomes[0].state != "finished":
+        return
+    scored = [(each.number, each.state, each.score, each.values) for each in outcomes if each.score is not None]
+    pictures.save(pictures.trials(scored, sweep.metric), study.folder / PLOT)
+    best = outcomes[0]
+    tree = stored.as_tree(sweep.template.config(best.values), complete=False)
+    for key in ("sweep", "output.dir"):
+        keys.drop(tree, key)
+    heading = f"# Trial {best.number}, the best of {len(outcomes)}: {sweep.metric} {best.score:.4f}\n"
+    storage.write_text(study.folder / BEST, heading + jobfile.dump({key: v for key, v in tree.items() if v != {}}))
+
+
+@contextlib.contextmanager
+def parent_run(sweep: Sweep, study: Study, progress: Progress) -> Iterator[str | None]:
+    """The MLflow run that the trials are children of. Opening the store here also creates it once for all."""
+    tracking = sweep.config.tracking
+    if tracking.offline:
+        yield None
+        return
+    client, experiment = open_store(tracking_uri(tracking), tracking.experiment)
+    known = study.settings.get("mlflow_run_id")
+    if not known or not client.search_runs([experiment], f"attributes.run_id = '{known}'"):
+        run = client.create_run(experiment, run_name=study.folder.name, tags=entries.as_entries(tracking.tags))
+        study.remember(mlflow_run_id=run.info.run_id)
+    run_id, status = study.settings["mlflow_run_id"], "FAILED"
+    client.update_run(run_id, status="RUNNING")
+    try:
+        yield run_id
+        status = "FINISHED" if (study.folder / BEST).exists() else status
+    except Interrupted:
+        status = "KILLED"
+        raise
+    finally:
+        try:
+            _close(client, run_id, status, sweep, study)
+        except Exception as error:  # the folder has everything
+            progress.report(Finding("tracking-down", "warning", f"MLflow lacks the sweep's summary: {cause(error)}"))
+
+
+def _close(client: Any, run_id: str, status: str, sweep: Sweep, study: Study) -> None:
+    if status == "FINISHED":
+        client.log_metric(run_id, entries.clean_key(f"best/{sweep.metric}"), study.ranked()[0].score)
+        for name in (TABLE, PLOT, BEST):
+            client.log_artifact(run_id, str(study.folder / name))
+    # A trial that was killed could not say so itself.
+    crashed = {each.dir for each in study.ranked() if each.state == "crashed"}
+    experiment = client.get_run(run_id).info.experiment_id
+    for child in client.search_runs([experiment], f"tags.mlflow.parentRunId = '{run_id}' and status = 'RUNNING'"):
+        if child.data.tags.get("runner.dir") in crashed:
+            client.set_terminated(child.info.run_id, "FAILED")
+    client.set_terminated(run_id, status)

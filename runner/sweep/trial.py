@@ -1,0 +1,61 @@
+"""What a trial's own process does."""
+
+import math
+import os
+import signal
+import threading
+from pathlib import Path
+
+from filelock import FileLock
+
+from runner.config.compose import load_config
+from runner.findings import JobError
+from runner.progress import Progress
+from runner.runs.folder import RESULT
+from runner.stopping import Interrupted, TrainingFailed
+from runner.sweep.study import Study
+from runner.workflow.checking import check_quickly
+from runner.workflow.launching import launch
+
+JOB, LOG = "job.yaml", "log.txt"
+
+
+class Pruned(Interrupted):
+    pass
+
+
+class _Pruning(Progress):
+    def __init__(self, study: Study, number: int, epochs: int, inner: Progress) -> None:
+        self._study, self._trial, self._epochs = study, study.trial(number), epochs
+        self.update, self.say, self.report = inner.update, inner.say, inner.report  # type: ignore[method-assign]
+
+    def validated(self, epoch: int, metrics: dict[str, float]) -> None:
+        self._trial.report(metrics.get(self._study.settings["metric"], math.nan), epoch)
+        # The first fifth is mostly warm-up, and after the last epoch there is nothing left to save.
+        if self._study.settings["prune"] and self._epochs // 5 < epoch < self._epochs and self._trial.should_prune():
+            raise Pruned(f"below the median after epoch {epoch}")
+
+
+def run_trial(folder: Path, number: int, progress: Progress) -> None:
+    """Records the outcome in the study. If this process dies instead, the sweep records that."""
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    study = Study(folder)
+    # After a kill, the trial's earlier process may still be saving.
+    with FileLock(study.trial_dir(number) / ".trial.lock"):
+        if study.outcome(number):
+            return
+        try:
+            job = check_quickly(load_config(study.trial_dir(number) / JOB), progress)
+            run = launch(job, False, _Pruning(study, number, job.plan.epochs, progress))
+            study.record(number, "finished", run.read(RESULT)["metrics"][study.settings["metric"]])
+        except Pruned as reason:
+            study.record(number, "pruned", detail=str(reason))
+        except (JobError, TrainingFailed) as error:
+            study.record(number, "refused" if isinstance(error, JobError) else "crashed", detail=str(error))
+            raise
+
+
+def _stop_with_parent() -> None:
+    """Standard input is a pipe from the sweep, which closes however the sweep ends."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
