@@ -20,12 +20,11 @@ TABLE, PLOT, BEST = "trials.csv", "trials.png", "best.yaml"
 
 
 def table(sweep: Sweep, outcomes: list[Outcome]) -> list[list[str]]:
-    header = ["trial", "state", sweep.metric, *(axis.key for axis in sweep.axes), "detail"]
-    return [header] + [
-        [str(each.number), each.state, "" if each.score is None else f"{each.score:.4f}"]
-        + [*each.values.values(), each.detail.partition("\n")[0]]
-        for each in outcomes
-    ]
+    rows = [["trial", "state", sweep.metric, *(axis.key for axis in sweep.axes), "detail"]]
+    for each in outcomes:
+        score = "" if each.score is None else f"{each.score:.4f}"
+        rows.append([str(each.number), each.state, score, *each.values.values(), each.detail.partition("\n")[0]])
+    return rows
 
 
 def write_summary(sweep: Sweep, study: Study) -> None:

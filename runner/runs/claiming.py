@@ -1,0 +1,107 @@
+"""Finds the folder that a job trains in, and keeps other processes out of it."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from runner import storage
+from runner.config.schema import JobConfig
+from runner.config.validate import cache_dir
+from runner.findings import refusal
+from runner.progress import Progress
+from runner.runs import folder as names
+from runner.runs.folder import RunFolder
+
+Identity = dict[str, Any]
+
+
+def run_name(config: JobConfig, identity: Identity) -> str:
+    name = re.sub(r"[^\w.-]+", "-", config.name or config.task).strip("-.")[:60] or config.task
+    return f"{name}-{storage.digest(identity)[:8]}"
+
+
+def default_locations(config: JobConfig, identity: Identity) -> Iterator[str]:
+    root = config.output.root if storage.is_remote(config.output.root) else Path(config.output.root).absolute()
+    first = f"{str(root).rstrip('/')}/{run_name(config, identity)}"
+    return itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
+
+
+@contextlib.contextmanager
+def claim(config: JobConfig, identity: Identity, fresh: bool, progress: Progress) -> Iterator[RunFolder]:
+    """Yields the locked folder: new, unfinished, or at an explicit `output.dir` also finished."""
+    explicit = config.output.dir
+    for location in [explicit] if explicit else default_locations(config, identity):
+        staging = storage.local_cache(cache_dir(config)) / "staging" / storage.digest(location)
+        folder = RunFolder(location, staging)
+        with contextlib.ExitStack() as stack:
+            if not _lock(folder, stack):
+                if explicit:
+                    message = f"output.dir={location} is in use by a live run"
+                    raise refusal("run-locked", message, "wait for it, or choose another output.dir")
+                continue
+            if folder.remote:
+                storage.remove(folder.path)  # the bucket is the truth
+                folder.pull()
+            stored = folder.read(names.IDENTITY)
+            is_reusable = stored.get("keys") == identity and not fresh and folder.status != "finished"
+            if explicit and stored and fresh:
+                _set_aside(folder, progress)
+            elif explicit:
+                _check_same_job(folder, stored, identity)
+            elif stored and not is_reusable:
+                continue
+            if not folder.read(names.IDENTITY):
+                folder.write(names.IDENTITY, {"keys": identity})
+            for leftover in folder.path.rglob(".partial-*"):
+                storage.remove(leftover)
+            yield folder
+            return
+
+
+def _lock(folder: RunFolder, stack: contextlib.ExitStack) -> bool:
+    """The system drops this lock when its process dies, so a dead run never blocks."""
+    path = Path(f"{folder.path}.lock") if folder.remote else folder.path / ".lock"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(path, timeout=0))
+    except Timeout:
+        return False
+    except OSError as error:
+        message = f"the run folder {folder.path} cannot be written: {error.strerror}"
+        raise refusal("run-folder", message, "set output.dir to a writable folder") from error
+    return True
+
+
+def _check_same_job(folder: RunFolder, stored: dict[str, Any], identity: Identity) -> None:
+    if not stored:
+        if taken := [name for name in names.OWN_NAMES if (folder.path / name).exists()]:
+            message = f"output.dir={folder} is not a run folder, and a run would overwrite its {', '.join(taken)}"
+            raise refusal("run-folder", message, "choose another output.dir")
+        return
+    before = stored["keys"]
+    differences = [
+        f"{key}: {before.get(key, 'its default')} there, {identity.get(key, 'its default')} here"
+        for key in sorted(before.keys() | identity.keys())
+        if before.get(key) != identity.get(key)
+    ]
+    if differences:
+        message = f"output.dir={folder} holds another job, which differs in " + "; ".join(differences)
+        raise refusal("run-differs", message, "choose another output.dir, or add --fresh to set that run aside")
+
+
+def _set_aside(folder: RunFolder, progress: Progress) -> None:
+    if folder.remote:
+        raise refusal("run-folder", f"--fresh would overwrite the run in {folder}", "choose another output.dir")
+    places = (folder.path / f"earlier-{number}" for number in itertools.count(1))
+    place = next(each for each in places if not each.exists())
+    place.mkdir()
+    extras = (names.FINDINGS, names.TRACKING, names.SCORES, names.PROFILE, "evaluations")
+    for name in (*names.OWN_NAMES, *extras, names.IDENTITY):
+        if (folder.path / name).exists():
+            (folder.path / name).rename(place / name)
+    progress.say(f"the earlier run was moved to {place}")
