@@ -26,6 +26,11 @@ def natural_order(text: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
 
 
+def words_of(name: str) -> list[str]:
+    """The runs of letters and of digits, in lower case: `trainImages_2` is train, images and 2."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def counted(number: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
     return f"{number:,} {noun if number == 1 else plural}"

@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 from runner import storage
 from runner.config.schema import DataConfig
-from runner.data.images import EXTENSIONS
+from runner.data.images import is_image_name
+from runner.data.pairing import is_role_word
 from runner.findings import Findings, nearest, refusal
-from runner.text import counted
+from runner.text import counted, words_of
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_FILLER = re.compile(r"set|data|split|(19|20)\d\d")
 _LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "mlartifacts", "mlruns")
 
 
@@ -47,15 +49,20 @@ class Listed(NamedTuple):
 
 
 def split_named(name: str) -> str | None:
-    return _SPLIT_NAMES.get(name.strip().casefold())
+    """`Train`, `train_images` and `val2017` name splits; `train_station` does not."""
+    words = [word for word in words_of(name) if not (is_role_word(word) or _SPLIT_FILLER.fullmatch(word))]
+    return _SPLIT_NAMES.get(words[0]) if len(words) == 1 else None
 
 
 def split_among(names: Iterable[str]) -> str | None:
     return next(filter(None, map(split_named, names)), None)
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
+def split_in(path: str) -> str | None:
+    """The split that a file of many samples is named after, as `train_labels.csv` is; or else its folder's."""
+    *folders, name = path.split("/")
+    named = {split_named(word) for word in words_of(name)} - {None}
+    return named.pop() if len(named) == 1 else split_among(folders)
 
 
 def list_files(

@@ -41,6 +41,10 @@ def stem_of(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+def is_role_word(word: str) -> bool:
+    return bool(_ROLE_WORD.fullmatch(word))
+
+
 def names_a_target(path: str) -> bool:
     return bool(_TARGET_WORD.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).casefold()))
 

@@ -15,6 +15,10 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNATURES = (*_TIFF_STARTS, b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
 def is_tiff(head: bytes) -> bool:
     return head.startswith(_TIFF_STARTS)
 

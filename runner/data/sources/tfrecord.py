@@ -133,12 +133,15 @@ def _samples_in(source: str, relative: str, split: str | None, request: Request)
     first = next(records.scan(path), None)
     if first is None:
         return []
-    names = list(records.parse_example(first[1]))
+    features = records.parse_example(first[1])
+    names = list(features)
     usual_targets = _LABEL_FEATURES if has_labels else _DENSE_FEATURES
     if split == "test" and not set(names) & {data.features.target, *usual_targets}:
         request.findings.note("test-unlabelled", f"left out {relative}, whose records have no targets")
         return []
     image = _choose("image", data.features.image, _IMAGE_FEATURES, names, source)
+    if not has_labels:
+        _check_dense(features, source, request)
     target = _choose("target", data.features.target, usual_targets, names, source)
 
     def write_index(scratch: Path) -> None:
@@ -161,6 +164,17 @@ def _samples_in(source: str, relative: str, split: str | None, request: Request)
         )
         for number, (offset, length, label) in enumerate(index)
     ]
+
+
+def _check_dense(features: dict[str, Any], source: str, request: Request) -> None:
+    declared = request.data.features.target
+    name = next(
+        (each for each in ([declared] if declared else _DENSE_FEATURES + _LABEL_FEATURES) if each in features), ""
+    )
+    values = features.get(name, [])
+    if len(values) == 1 and (isinstance(values, np.ndarray) or re.fullmatch(rb"[^\0-\x1f\xff]{1,100}", values[0])):
+        message = f"task={request.task} needs target images, and the feature {name} of {source} is a label"
+        raise refusal("task-source", message, "set task=classification")
 
 
 def _choose(role: str, declared: str | None, usual: tuple[str, ...], names: list[str], source: str) -> str:

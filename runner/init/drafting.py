@@ -1,0 +1,140 @@
+"""Turns a guess about a data folder into a job that has passed its check."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner import storage
+from runner.config import keys
+from runner.config.compose import compose, load_config
+from runner.config.validate import cache_dir
+from runner.data.listing import Request, split_named
+from runner.findings import Findings, JobError, refusal
+from runner.init.layout import names_a_mask
+from runner.init.sources import guess_source
+from runner.progress import Progress
+from runner.workflow.checking import Checked, check_quickly
+
+_MOST_CLASSES_WRITTEN = 32
+_FEWEST_GROUPS = 5  # fewer would leave too little to train on once two are held out
+
+
+@dataclass(frozen=True)
+class Draft:
+    tree: keys.Tree  # what the job sets, with absolute paths
+    job: Checked
+    findings: Findings
+    group_hint: str | None  # a `data.split.group` that the user may want
+
+
+def draft_job(folder: str, overrides: Sequence[str], progress: Progress) -> Draft:
+    """Raises JobError, with what was seen, if the folder and the overrides do not make a job."""
+    if not storage.is_remote(folder):
+        folder = os.path.abspath(os.path.expanduser(folder))
+        if os.path.isfile(folder):
+            raise refusal("usage", f"{folder} is a file", f"give its folder: runner init {os.path.dirname(folder)}")
+    findings = Findings()
+    with findings.refusing():
+        given = _declared(compose(None, overrides))
+        config = load_config({name: given[name] for name in given.keys() & {"task", "cache"}})
+        columns = {"columns": keys.get(given, "data.columns") or {}}
+        data = load_config({"data": columns}).data
+        request = Request(data, config.task, storage.local_cache(cache_dir(config)), findings)
+        tree: keys.Tree = {"data": guess_source(folder, given.get("data", {}), request)}
+        try:
+            job = _check(tree, overrides, progress) if "task" in given else _find_task(tree, overrides, progress)
+        except JobError:
+            seen = " ".join(f"{key}={value}" for key, value in keys.flatten(tree).items() if value)
+            findings.note(
+                "init-guess", f"tried {seen or 'the keys given'}", "add key=value after DATA_DIR to change it"
+            )
+            raise
+        group, is_certain = _group(job)
+        if group and is_certain:
+            keys.put(tree, "data.split.group", group)
+            job = _check(tree, overrides, progress)
+    findings.extend(job.findings)
+    if group and not is_certain:
+        message = "the samples lie in several folders, and are split without regard to them"
+        findings.note("init-guess", message, f"if each is one scene or subject, set data.split.group='{group}'")
+    if classes := _classes(job):
+        tree["data"]["classes"] = classes
+    tree = {"task": job.config.task} | _declared(compose(_escaped(tree), overrides))
+    return Draft(tree, job, findings, None if is_certain else group)
+
+
+def _escaped(value: Any) -> Any:
+    """Names found on disk are not interpolations."""
+    if isinstance(value, dict):
+        return {name: _escaped(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return value.replace("${", "\\${") if isinstance(value, str) else value
+
+
+def _check(tree: keys.Tree, overrides: Sequence[str], progress: Progress) -> Checked:
+    return check_quickly(load_config(_escaped(tree), overrides), progress)
+
+
+def _declared(tree: keys.Tree) -> keys.Tree:
+    """The part of a composed job that an empty job does not have."""
+
+    def beyond(ours: keys.Tree, usual: keys.Tree) -> keys.Tree:
+        changed = {name: value for name, value in ours.items() if value != usual.get(name)}
+        return {
+            name: beyond(value, usual[name]) if isinstance(value, dict) and name in usual else value
+            for name, value in changed.items()
+        }
+
+    return beyond(tree, compose(None))
+
+
+def _find_task(tree: keys.Tree, overrides: Sequence[str], progress: Progress) -> Checked:
+    """Tries the source's usual task, and then the one that the targets point to. Sets it in `tree`."""
+    data = load_config(_escaped(tree), overrides).data
+    are_masks = any(names_a_mask(os.path.basename(path)) for path in data.targets)
+    try:
+        job = _check(tree, overrides, progress)
+        has_few_classes = len(job.plan.classes or ()) <= _MOST_CLASSES_WRITTEN
+        if not job.plan.dense or has_few_classes or are_masks or data.classes != "auto":
+            return job
+        tree["task"] = "image_to_image"
+    except JobError as error:
+        errors = [each for each in error.findings if each.severity == "error"]
+        if any(each.fix == "set task=classification" for each in errors):
+            tree["task"] = "classification"
+        elif not are_masks and any(each.code in ("mask-continuous", "mask-bands", "mask-blurred") for each in errors):
+            tree["task"] = "image_to_image"
+        else:
+            raise
+    job = _check(tree, overrides, progress)
+    if job.plan.dense:
+        message = "the targets hold too many values for classes, so the task is image_to_image"
+        job.findings.warn("init-guess", message, "if they are masks, set task=segmentation")
+    return job
+
+
+def _group(job: Checked) -> tuple[str | None, bool]:
+    """A pattern for the folders that the samples lie in, and whether those are evidently scenes or subjects."""
+    samples = [each.sample for split in job.splits.values() for each in split]
+    is_settled = job.config.data.split.group or any(each.group or each.split == "val" for each in samples)
+    if is_settled or not job.plan.dense or job.plan.block:
+        return None, False
+    firsts = [next((name for name in each.id.split("/")[:-1] if not split_named(name)), "") for each in samples]
+    names = set(firsts)
+    if "" in names or not 3 <= len(names) <= len(samples) / 2:
+        return None, False
+    stems = {re.sub(r"\d+$", "", name) for name in names}
+    if len(stems) == 1 and not stems & names and re.fullmatch(r"[\w -]+", stem := stems.pop()):
+        return stem + r"\d+", len(names) >= _FEWEST_GROUPS
+    return None if any(each.split for each in samples) else "^[^/]+", False
+
+
+def _classes(job: Checked) -> list[int | str]:
+    """The classes as found, so that a stray value in later data is refused and does not become one."""
+    labels = job.plan.labels
+    if labels is None or job.config.data.classes != "auto" or len(labels.names) > _MOST_CLASSES_WRITTEN:
+        return []
+    return list(labels.names) if labels.encoding in ("text", "colour") else [codes[0] for codes in labels.codes]
