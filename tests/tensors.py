@@ -1,0 +1,38 @@
+"""Test support that needs TensorFlow."""
+
+import numpy as np
+import tensorflow as tf
+
+from runner.engine.step import Computation
+
+
+def arrays(job, split, epoch=0):
+    """A whole epoch as `x, y, weight`."""
+    return [np.concatenate(part) for part in zip(*job.dataset(split, epoch).as_numpy_iterator(), strict=True)]
+
+
+def take_steps(job, count, jit=False, state=None):
+    """The state after `count` updates of the pure step, and their losses."""
+    computation, losses = Computation(job.plan), []
+    state = state or computation.initial_state()
+
+    @tf.function(jit_compile=jit, autograph=False)
+    def step(state, batch):
+        return computation.update(state, computation.gradients(state, batch, 0, False), False)
+
+    for batch in job.dataset("train").repeat().take(count):
+        state, log = step({name: tf.constant(value) for name, value in state.items()}, batch)
+        losses.append(float(log["loss"]))
+    return {name: value.numpy() for name, value in state.items()}, losses
+
+
+def write_records(path, examples, compression=None):
+    def feature(value):
+        if isinstance(value, bytes):
+            return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value]))
+        return tf.train.Feature(int64_list=tf.train.Int64List(value=np.ravel(value)))
+
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for example in examples:
+            features = tf.train.Features(feature={name: feature(value) for name, value in example.items()})
+            writer.write(tf.train.Example(features=features).SerializeToString())
