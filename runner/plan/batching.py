@@ -11,9 +11,9 @@ from runner.text import counted
 _PIXELS_PER_REPLICA = {"cpu": 4 * 256**2, "gpu": 16 * 256**2, "tpu": 16 * 256**2}
 _LARGEST_PER_REPLICA = {"cpu": 64, "gpu": 128, "tpu": 128}
 _STEPS_WANTED = 8  # per epoch, where the data allows
-# A run is 30 epochs, stretched to 300 steps or cut to 700, but never below 12 epochs.
+# A run is 30 epochs, stretched to 300 steps or cut to 600, but never below 12 epochs.
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 12, 150
-_FEWEST_STEPS, _ENOUGH_STEPS = 300, 700
+_FEWEST_STEPS, _ENOUGH_STEPS = 300, 600
 
 
 class Batching(NamedTuple):

@@ -63,7 +63,8 @@ def test_jobs_that_prepare_at_once_write_once(monkeypatch):
 
 def test_what_the_disk_cannot_hold_is_refused_before_it_is_written(monkeypatch):
     job = quick(*write_pairs(), *SETTINGS)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage("."): usage._replace(free=1000))
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(runner.JobError, match=r"takes 14\.0 KiB, .* has 1000 B free"):
         job.dataset("train")
     assert not prepared()
