@@ -6,6 +6,7 @@ defaults:
   - model: auto
   - optimizer: adam
   - device: auto
+  - submit: local
   - _self_
 
 seed: 0

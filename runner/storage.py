@@ -131,6 +131,25 @@ def upload(source: Path, url: str, last: str | None = None) -> None:
             put(source / last)
 
 
+def fetch_text(location: str) -> str:
+    """The text of a file on disk or in a bucket; empty if there is no such file."""
+    content = b""
+    if is_remote(location):
+        with bucket(location) as (filesystem, path), contextlib.suppress(FileNotFoundError):
+            content = filesystem.cat_file(path)
+    else:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            content = Path(location).read_bytes()
+    return content.decode(errors="replace")
+
+
+def fetch_json(location: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(fetch_text(location) or "{}"))
+    except (ValueError, TypeError) as error:
+        raise refusal("run-damaged", f"{location} is damaged: {error}", "restore or remove it") from error
+
+
 def exists(url: str) -> bool:
     with bucket(url) as (filesystem, path):
         return bool(filesystem.exists(path))

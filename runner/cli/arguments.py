@@ -30,7 +30,7 @@ def _job_command(commands: Any, name: str, handler: str, summary: str) -> argpar
     parser.add_argument("--config-name", "-cn", help="the job file's name within --config-dir")
     parser.epilog = (
         "groups: data=pairs|folders|manifest|tfrecord|arrays model=unet|fpn|cnn|custom device=auto|cpu|gpu|tpu "
-        "augment=auto|none optimizer=adam|adamw|sgd. --cfg job lists every key."
+        "augment=auto|none optimizer=adam|adamw|sgd submit=slurm|kubernetes|cloud_tpu. --cfg job lists every key."
     )
     return parser
 
@@ -92,6 +92,18 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     sync = _run_command(commands, "sync", "runs:sync", "send MLflow what it lacks of a run")
     sync.add_argument("overrides", nargs="*", metavar="key=value", help="such as tracking.uri=…")
+
+    submit = _job_command(commands, "submit", "submit:submit", "check, then run on Slurm, Kubernetes or a Cloud TPU")
+    submit.add_argument("--dry-run", action="store_true", help="stop after writing the files")
+    submit.add_argument("--multirun", "-m", action="store_true", help="run a grid as a Slurm array")
+    submit.add_argument("--quick", action="store_true", help="check without TensorFlow or the TPU compiler")
+    submit.add_argument("--fresh", action="store_true", help="start anew rather than resume")
+    submit.add_argument("--json", action="store_true", help="print one JSON object")
+
+    status = _run_command(commands, "status", "submit:status", "show a submitted job's state, and update MLflow")
+    status.add_argument("--json", action="store_true", help="print one JSON object")
+    _run_command(commands, "logs", "submit:logs", "print a submitted job's log")
+    _run_command(commands, "cancel", "submit:cancel", "stop a submitted job, and free what it holds")
 
     ui = _job_command(commands, "ui", "ui:ui", "open MLflow on the runner's store, on loopback")
     ui.add_argument("--port", type=int, default=5000)

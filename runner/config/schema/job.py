@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from runner.config.schema.base import Auto, Components, Count, Index, Section, key, section
 from runner.config.schema.data import DataConfig
+from runner.config.schema.submit import SubmitConfig
 from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerConfig, TrainConfig
 
 
@@ -77,3 +78,4 @@ class JobConfig(Section):
     cache: CacheConfig = section(CacheConfig, identity=False)
     tracking: TrackingConfig = section(TrackingConfig, identity=False)
     sweep: SweepConfig = section(SweepConfig, identity=False)
+    submit: SubmitConfig = section(SubmitConfig, identity=False)

@@ -1,0 +1,2 @@
+# This machine: `runner train`. Choose another target for `runner submit`.
+kind: local

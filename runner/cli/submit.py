@@ -1,0 +1,108 @@
+"""`submit`, `status`, `logs` and `cancel`."""
+
+import functools
+import shlex
+from argparse import Namespace
+
+from runner.cli.arguments import job_and_overrides
+from runner.cli.jobs import read_config, show_metrics, show_plan
+from runner.cli.output import Console
+from runner.config.compose import compose, load_config
+from runner.findings import Finding, JobError, cause, refusal
+from runner.submit import following, placing, submitting, syncing
+from runner.submit.following import RunStatus
+from runner.submit.target import ACTIVE
+from runner.sweep import space
+
+_HEADLINES = ("val/miou", "val/accuracy", "val/psnr", "val/loss", "train/loss")
+
+
+def submit(arguments: Namespace, console: Console) -> None:
+    staged = _stage_array(arguments, console) if arguments.multirun else _stage_run(arguments, console)
+    if staged is None:
+        return
+    submission = staged.submission if arguments.dry_run else submitting.start(staged)
+    if arguments.json:
+        where = {"dir": submission.location, "target": submission.target, "id": submission.handle.get("id")}
+        console.emit({"ok": True, **where, "files": str(submission.folder), "command": str(staged.command)})
+    elif arguments.dry_run:
+        console.say(f"wrote {submission.folder}\nwould run: {staged.command}")
+    else:
+        console.say(f"submitted {submission.target} job {submission.handle['id']}: {submission.location}")
+        console.say(f"follow it with: runner status {shlex.quote(submission.location)}")
+
+
+def _stage_run(arguments: Namespace, console: Console) -> submitting.Staged | None:
+    job = submitting.check(read_config(arguments, console), arguments.quick, console)
+    show_plan(job, console)
+    location = placing.place_run(job, arguments.fresh, arguments.dry_run, console)
+    if arguments.fresh or not placing.is_finished(job, location):
+        return submitting.stage_run(job, location)
+    console.say(f"{location} has already finished")
+    if arguments.json:
+        nothing = dict.fromkeys(("id", "files", "command"))
+        console.emit({"ok": True, "dir": location, "target": job.config.submit.kind, **nothing})
+    return None
+
+
+def _stage_array(arguments: Namespace, console: Console) -> submitting.Staged | None:
+    job, overrides = job_and_overrides(arguments)
+    fixed, axes = space.from_overrides(overrides)
+    given = {axis.key.lstrip("+") for axis in axes} | {text.lstrip("+~").partition("=")[0] for text in fixed}
+    axes += [axis for axis in space.from_job(compose(job, fixed, arguments.config_dir)) if axis.key not in given]
+    if not axes:
+        return _stage_run(arguments, console)
+    if searched := [axis.key for axis in axes if not axis.choices and axis.step is None]:
+        message = f"{searched[0]} is an interval, and an array needs all its points in advance"
+        raise refusal("submit-sweep", message, "list the values; or run `runner sweep` within a batch job of your own")
+    points = [tuple(space.as_overrides(point)) for point in space.grid(axes)]
+    configs = {each: functools.partial(load_config, job, [*fixed, *each], arguments.config_dir) for each in points}
+    staged = submitting.stage_array(configs, arguments.quick, arguments.fresh, console)
+    console.say(f"{len(staged.order.tasks)} of {len(points)} points passed the check")
+    return staged
+
+
+def status(arguments: Namespace, console: Console) -> None:
+    submission = following.submission_at(arguments.run)
+    found = following.status(submission)
+    try:
+        syncing.sync(submission, found)
+    except Exception as error:  # whatever MLflow raises, the status is still wanted
+        reason = error.findings[0].message if isinstance(error, JobError) else cause(error)
+        console.report(Finding("tracking-down", "warning", f"MLflow was not updated: {reason}", "use `runner sync`"))
+    if arguments.json:
+        where = {"dir": submission.location, "target": submission.target, "id": submission.handle.get("id")}
+        console.emit({"ok": True, **where, "state": found.state, "runs": [run._asdict() for run in found.runs]})
+        return
+    console.say(f"{found.state}: {submission.target} job {submission.handle.get('id', submission.name)}")
+    if submission.points:
+        console.table([_row(task, run) for task, run in enumerate(found.runs)])
+    else:
+        (run,) = found.runs
+        console.say("  ".join(filter(None, (f"step {run.steps:,} is saved" if run.steps else "", run.detail))))
+        show_metrics(run.metrics, console)
+    if found.state == "failed":
+        console.say(f"for the cause: runner logs {shlex.quote(submission.location)}")
+    elif found.state in ("interrupted", "cancelled"):
+        console.say("submit the same job again to go on")
+
+
+def _row(task: int, run: RunStatus) -> list[str]:
+    score = next((f"{key} {run.metrics[key]:.4f}" for key in _HEADLINES if key in run.metrics), "")
+    remark = score if run.state == "finished" else run.detail.partition("\n")[0]
+    return [str(task), " ".join(run.overrides), run.state, f"step {run.steps:,}" if run.steps else "", remark]
+
+
+def logs(arguments: Namespace, console: Console) -> None:
+    if text := following.logs(following.submission_at(arguments.run)):
+        console.say(text.rstrip("\n"))
+    else:
+        console.complain("there is no log yet")
+
+
+def cancel(arguments: Namespace, console: Console) -> None:
+    submission = following.submission_at(arguments.run)
+    if following.cancel(submission):
+        console.say(f"cancelled {submission.target} job {submission.handle['id']}; submit it again to go on")
+    else:
+        console.say(f"nothing was {' or '.join(ACTIVE)}")

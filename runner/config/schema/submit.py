@@ -1,0 +1,43 @@
+"""Where `runner submit` sends a job."""
+
+from typing import Annotated, Literal
+
+from runner.config.schema.base import Count, OneOrMore, Section, key
+
+_SLURM, _KUBERNETES, _CLOUD_TPU = ("slurm",), ("kubernetes",), ("cloud_tpu",)
+
+
+class SubmitConfig(Section):
+    kind: Literal["local", "slurm", "kubernetes", "cloud_tpu"] = key("local", "The target of `runner submit`.")
+    workers: Count = key(
+        1, "Processes that train together. They share `device.replicas` evenly.", kinds=_SLURM + _KUBERNETES
+    )
+    cpus: Count | None = key(None, "Cores for each worker.", kinds=_SLURM + _KUBERNETES)
+    memory: str | None = key(
+        None, "Memory for each node or pod, such as `32G` or `512M`.", read="literal", kinds=_SLURM + _KUBERNETES
+    )
+    setup: Annotated[tuple[str, ...], OneOrMore] = key(
+        (), "Shell lines to run first, such as `module load cuda`.", read="literal", kinds=_SLURM + _CLOUD_TPU
+    )
+    options: dict[str, str | bool] = key(
+        {}, "More long options for `sbatch` or `gcloud`, such as `{qos: long}`.", kinds=_SLURM + _CLOUD_TPU
+    )
+    time: str | None = key(
+        None, "The limit of one attempt, such as `4:00:00`. The job requeues before it.", read="literal", kinds=_SLURM
+    )
+    partition: str | None = key(None, "The Slurm partition.", read="literal", kinds=_SLURM)
+    account: str | None = key(None, "The Slurm account to charge.", read="literal", kinds=_SLURM)
+    image: str | None = key(None, "An image built from the Dockerfile.", read="literal", kinds=_KUBERNETES)
+    namespace: str | None = key(None, "By default that of kubectl's context.", read="literal", kinds=_KUBERNETES)
+    secret: str | None = key(None, "A Secret whose keys become variables.", read="literal", kinds=_KUBERNETES)
+    volumes: dict[str, str] = key(
+        {}, "Volume claims, each mapped to the folder where this machine has the same files.", kinds=_KUBERNETES
+    )
+    node_selector: dict[str, str | bool] = key({}, "Node labels, in place of GKE's for the GPU.", kinds=_KUBERNETES)
+    service_account: str | None = key(None, "Whose rights the job has.", read="literal", kinds=_KUBERNETES + _CLOUD_TPU)
+    spot: bool = key(False, "Use Google's cheaper machines, which may be preempted.", kinds=_KUBERNETES + _CLOUD_TPU)
+    project: str | None = key(None, "The Google Cloud project.", read="literal", kinds=_CLOUD_TPU)
+    zone: str | None = key(None, "A zone that has `device.type`.", read="literal", kinds=_CLOUD_TPU)
+    runtime: str | None = key(
+        None, "The TPU VM's image; by default the plain one for its type.", read="literal", kinds=_CLOUD_TPU
+    )

@@ -1,0 +1,166 @@
+"""Cloud TPU: a queued resource whose startup script trains, then deletes the TPU."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from runner import storage
+from runner.config.schema import JobConfig
+from runner.environment import shipped
+from runner.findings import Findings
+from runner.plan import accelerators
+from runner.plan.types import Device
+from runner.stopping import EXIT_INTERRUPTED
+from runner.submit import rendering, settings
+from runner.submit.programs import Command
+from runner.submit.record import FOLDER, FORMAT, LOG, Submission
+from runner.submit.staging import staged_files
+from runner.submit.target import Order, Report, State, Target
+
+SCRIPT, REQUEST, SETUP, ARCHIVE, EXIT = "startup.sh", "request.json", "setup.sh", "staged.tar.gz", "exit.json"
+_GCLOUD = ("gcloud", "compute", "tpus", "queued-resources")
+_UV_VERSION = "0.13.15"
+# Plain images: the startup script brings its own TensorFlow and libtpu.
+_RUNTIMES = {"v5e": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5"}
+_OLDER_RUNTIME = "tpu-ubuntu2204-base"
+_RESERVED = {
+    **{name: f"set submit.{name}" for name in ("project", "zone", "spot")},
+    **dict.fromkeys(("node-id", "node-count", "metadata-from-file"), "remove it; the TPU could not delete itself"),
+    "accelerator-type": "set device.type",
+    "runtime-version": "set submit.runtime",
+    "service-account": "set submit.service_account",
+}
+_STATES: dict[str, State] = {
+    "ACTIVE": "running",
+    "FAILED": "failed",
+    **dict.fromkeys(("SUSPENDING", "SUSPENDED", "DELETING"), "interrupted"),
+}
+
+
+class CloudTpu(Target):
+    def configured(self, config: JobConfig) -> JobConfig:
+        if config.device.kind != "auto" or config.device.type:
+            return config
+        return config.model_copy(update={"device": config.device.model_copy(update={"kind": "tpu"})})
+
+    def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
+        submit = config.submit
+        settings.check_options(submit, _RESERVED, findings)
+        for key, value, example in (("project", submit.project, "PROJECT"), ("zone", submit.zone, "us-west4-a")):
+            if not value:
+                findings.error("submit-setting", f"submit=cloud_tpu needs a {key}", f"set submit.{key}={example}")
+        if device.kind == "tpu":
+            settings.one_host_tpu(config, findings)
+        else:
+            message = f"submit=cloud_tpu rents a TPU, and the job is for a {device.kind.upper()}"
+            findings.error("submit-device", message, "set device=tpu device.type=v5e-8")
+        key, output = ("output.dir", config.output.dir) if config.output.dir else ("output.root", config.output.root)
+        if storage.is_remote(output) and not re.fullmatch(r"gs://[^][*?#\r\n]+", output):
+            message = f"the TPU fetches its job with gcloud, which needs a gs:// address without []*?#, not {output}"
+            findings.error("submit-unreachable", message, f"set {key}=gs://BUCKET/runs")
+
+    def write(self, order: Order) -> Command:
+        config, folder = order.config, order.folder
+        # A file of its own, so that no line of the user's can keep the script from deleting the TPU.
+        storage.write_text(folder / SETUP, "\n".join((f"# format: {FORMAT}", *config.setup, "")))
+        _pack(folder)
+        rendering.write(
+            folder / SCRIPT,
+            "cloud_tpu.sh.j2",
+            staged=f"{order.location}/{FOLDER}",
+            name=order.name,
+            project=config.project,
+            zone=config.zone,
+            uv_version=_UV_VERSION,
+        )
+        request = _request(order)
+        storage.write_json(folder / REQUEST, request)
+        node = request["tpu"]["nodeSpec"][0]["node"]
+        options: dict[str, str | bool] = {
+            "node-id": order.name,
+            "project": str(config.project),
+            "zone": str(config.zone),
+            "accelerator-type": node["acceleratorType"],
+            "runtime-version": node["runtimeVersion"],
+            "spot": config.spot,
+            "service-account": config.service_account or False,
+            "metadata-from-file": f"startup-script={SCRIPT}",  # relative, as gcloud would split a path at its commas
+        }
+        return Command([*_GCLOUD, "create", order.name, *settings.long_options(options | config.options)], folder)
+
+    def start(self, order: Order, command: Command) -> dict[str, str]:
+        handle = {"id": order.name, "project": str(order.config.project), "zone": str(order.config.zone)}
+        _delete(handle)  # a preempted TPU cannot be started again, and keeps its name and quota
+        storage.delete(f"{order.location}/{FOLDER}/{EXIT}")
+        command.run("check the project's TPU quota, and that submit.zone has this device.type")
+        return handle
+
+    def ask(self, submission: Submission) -> dict[int, Report]:
+        resource = _resource(submission.handle)
+        hardware = resource["state"]["state"] if resource else None
+        holds = "" if hardware in (None, "DELETING") else "; `runner cancel` frees the TPU's quota"
+        if ended := storage.fetch_json(submission.file(EXIT)):
+            code = ended["exit_code"]
+            state: State = "finished" if code == 0 else "interrupted" if code == EXIT_INTERRUPTED else "failed"
+            if hardware == "ACTIVE":
+                holds = "; the TPU is still there and billed: `runner cancel` deletes it"
+            return {0: Report(state, f"exit code {code}{holds}")}
+        if hardware is None:
+            return {}
+        state = _STATES.get(hardware, "queued")
+        error = resource["state"].get("failedData", {}).get("error", {}).get("message")
+        detail = f"{hardware}: {error}" if error else hardware
+        return {0: Report(state, detail if state in ("queued", "running") else detail + holds)}
+
+    def logs(self, submission: Submission) -> str:
+        return storage.fetch_text(submission.file(LOG))
+
+    def cancel(self, submission: Submission) -> None:
+        _delete(submission.handle)
+
+
+def _request(order: Order) -> dict[str, Any]:
+    """The queued resource in the API's own form, for those who create it without gcloud."""
+    config, tpu = order.config, accelerators.tpu_type(str(order.device.type))
+    node = {
+        "acceleratorType": tpu.cloud_name,
+        "runtimeVersion": config.runtime or _RUNTIMES.get(tpu.family, _OLDER_RUNTIME),
+        "networkConfig": {"enableExternalIps": not config.options.get("internal-ips")},
+        "metadata": {"startup-script": (order.folder / SCRIPT).read_text(encoding="utf-8")},
+        **({"serviceAccount": {"email": config.service_account}} if config.service_account else {}),
+    }
+    spec = {"parent": f"projects/{config.project}/locations/{config.zone}", "nodeId": order.name, "node": node}
+    return {"tpu": {"nodeSpec": [spec]}, **({"spot": {}} if config.spot else {})}
+
+
+def _pack(folder: Path) -> None:
+    """The staged job, and this very package laid out as in its wheel, since no index has it."""
+    package = Path(__file__).resolve().parent.parent
+
+    def without_bytecode(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if entry.name.endswith("__pycache__") else entry
+
+    with storage.replacing(folder / ARCHIVE) as scratch, tarfile.open(scratch, "w:gz", dereference=True) as archive:
+        for name in (*staged_files(folder), SETUP):
+            archive.add(folder / name, name)
+        archive.add(package, "package/runner", filter=without_bytecode)
+        for name in ("conf", "requirements"):
+            if not shipped(name).is_relative_to(package):
+                archive.add(shipped(name), f"package/runner/{name}")
+
+
+def _gcloud(handle: dict[str, str], *words: str) -> str:
+    return Command([*_GCLOUD, *words, f"--project={handle['project']}", f"--zone={handle['zone']}"]).run()
+
+
+def _resource(handle: dict[str, str]) -> Any:
+    """From the list, because to `describe` a missing TPU is an error like any other."""
+    listed = json.loads(_gcloud(handle, "list", "--format=json") or "[]")
+    return next((each for each in listed if each["name"].rpartition("/")[2] == handle["id"]), None)
+
+
+def _delete(handle: dict[str, str]) -> None:
+    if _resource(handle):
+        _gcloud(handle, "delete", handle["id"], "--force", "--quiet")

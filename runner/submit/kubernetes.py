@@ -1,0 +1,196 @@
+"""Kubernetes: an indexed Job, with the staged files in a ConfigMap."""
+
+import base64
+import contextlib
+import json
+import re
+from typing import Any
+
+from runner import storage
+from runner.config.schema import JobConfig
+from runner.findings import Findings, JobError, refusal
+from runner.plan import accelerators
+from runner.plan.types import Device
+from runner.submit import reach, rendering, settings
+from runner.submit.programs import Command
+from runner.submit.record import JOB, LOG, Submission
+from runner.submit.staging import staged_files
+from runner.submit.target import Order, Report, Target
+from runner.text import readable_bytes
+
+MANIFEST = "kubernetes.yaml"
+_JOB_FOLDER = "/runner-job"
+_PORT = 2222
+_CONFIG_MAP_BYTES = 2**20
+_SPOT = "cloud.google.com/gke-spot"
+_GKE_GPUS = {
+    **{name: f"nvidia-tesla-{name}" for name in ("p4", "p100", "v100", "t4", "a100")},
+    "l4": "nvidia-l4",
+    "h100": "nvidia-h100-80gb",
+    "h200": "nvidia-h200-141gb",
+}
+# type → accelerator label, topology, chips
+_GKE_TPUS = {
+    "v4-8": ("tpu-v4-podslice", "2x2x1", 4),
+    "v5e-1": ("tpu-v5-lite-podslice", "1x1", 1),
+    "v5e-4": ("tpu-v5-lite-podslice", "2x2", 4),
+    "v5e-8": ("tpu-v5-lite-podslice", "2x4", 8),
+    "v5p-8": ("tpu-v5p-slice", "2x2x1", 4),
+}
+
+
+class Kubernetes(Target):
+    def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
+        submit = config.submit
+        if not submit.image:
+            fix = f"build the Dockerfile's {device.kind} target, push it, and set submit.image=REGISTRY/runner:TAG"
+            findings.error("submit-setting", "submit=kubernetes needs an image", fix)
+        names = [
+            ("namespace", submit.namespace),
+            ("secret", submit.secret),
+            ("service_account", submit.service_account),
+        ]
+        for key, name in [*names, *(("volumes", claim) for claim in submit.volumes)]:
+            if name and not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", name):
+                message = f"submit.{key} has {name!r}, which is not a Kubernetes name"
+                findings.error("config-value", message, "use lower case letters, digits and -")
+        for claim, folder in submit.volumes.items():
+            if not folder.startswith("/"):
+                message = f"submit.volumes.{claim}={folder} is not an absolute path"
+                findings.error("config-value", message, "give the folder where this machine has the claim's files")
+        if device.kind == "tpu" and (tpu := settings.one_host_tpu(config, findings)) and tpu.name not in _GKE_TPUS:
+            findings.error("submit-device", f"GKE has no {tpu.name}", "set device.type=v5e-8, or use submit=cloud_tpu")
+        if device.kind == "gpu" and device.type and not (device.type.lower() in _GKE_GPUS or submit.node_selector):
+            message = f"the plan is for device.type={device.type}, and the pod may get any of the cluster's GPUs"
+            findings.warn("submit-device", message, "name those nodes' label in submit.node_selector")
+        uses_bucket = any(storage.is_remote(path) for _, path in reach.needed_paths(config))
+        if uses_bucket and not (submit.secret or submit.service_account):
+            message = "the pods reach the bucket with the default service account, not with this machine's credentials"
+            findings.note("submit-credentials", message, "set submit.service_account or submit.secret if it may not")
+
+    def write(self, order: Order) -> Command:
+        files = staged_files(order.folder)
+        if (size := sum(map(len, files.values()))) > _CONFIG_MAP_BYTES:
+            message = f"the job and its code take {readable_bytes(size)}, and a ConfigMap holds 1 MiB"
+            raise refusal("submit-code", message, "install the code in submit.image, and name it as package.function")
+        paths, texts, binaries = {}, {}, {}
+        for number, (path, content) in enumerate(files.items()):
+            key = path if path == JOB else f"{number}-" + re.sub(r"[^A-Za-z0-9_.]", "-", path.rpartition("/")[2])
+            paths[key] = path
+            try:
+                texts[key] = content.decode()
+            except UnicodeDecodeError:
+                binaries[key] = base64.b64encode(content).decode()
+        selector, resources = _placement(order)
+        rendering.write(
+            order.folder / MANIFEST,
+            "kubernetes.yaml.j2",
+            name=order.name,
+            config=order.config,
+            job_folder=_JOB_FOLDER,
+            paths=paths,
+            texts=texts,
+            binaries=binaries,
+            tf_config=_tf_config(order),
+            selector=selector,
+            resources=resources,
+            taints=[name for name in (*resources, *selector) if name in ("nvidia.com/gpu", "google.com/tpu", _SPOT)],
+        )
+        return Command(["kubectl", "create", "--filename=-"], input=order.folder / MANIFEST)
+
+    def start(self, order: Order, command: Command) -> dict[str, str]:
+        # Remembered, so that `status` and `cancel` still find the job once kubectl points elsewhere.
+        settled = json.loads(Command(["kubectl", "config", "view", "--output=json"]).run())
+        context = settled.get("current-context", "")
+        defaults: Any = next((each["context"] for each in settled.get("contexts") or () if each["name"] == context), {})
+        namespace = order.config.namespace or defaults.get("namespace", "")
+        handle = {"id": order.name, "context": context, "namespace": namespace}
+        _delete(handle)  # an earlier attempt's Job cannot be changed or started again
+        try:
+            command.run("correct the submit keys that the cluster objects to")
+        except JobError:
+            with contextlib.suppress(JobError):
+                _delete(handle)
+            raise
+        return handle
+
+    def ask(self, submission: Submission) -> dict[int, Report]:
+        found = _kubectl(submission.handle, "get", "job", submission.name, "--ignore-not-found", "--output=json")
+        if not found.strip():
+            return {}
+        for condition in json.loads(found)["status"].get("conditions", ()):
+            if condition["status"] == "True" and condition["type"] in ("Complete", "Failed"):
+                is_complete = condition["type"] == "Complete"
+                return {0: Report("finished" if is_complete else "failed", condition.get("message", ""))}
+        pods = [pod["status"] for pod in _pods(submission) if pod["status"]["phase"] in ("Pending", "Running")]
+        waiting = "; ".join(dict.fromkeys(_why_waiting(pod) for pod in pods if pod["phase"] == "Pending"))
+        if any(pod["phase"] == "Running" for pod in pods):
+            return {0: Report("running", waiting)}
+        return {0: Report("queued", waiting or "no pod yet")}
+
+    def logs(self, submission: Submission) -> str:
+        parts = []
+        for pod in _pods(submission):
+            name = pod["metadata"]["name"]
+            if pod["status"]["phase"] != "Pending":
+                try:
+                    text = _kubectl(submission.handle, "logs", name, "--container=train")
+                except JobError as error:  # a preempted pod's log went with its node
+                    text = "\n".join(error.findings[0].files) + "\n"
+                parts.append(f"==> {name} <==\n{text}")
+        return "\n".join(parts) or storage.fetch_text(submission.file(LOG))
+
+    def cancel(self, submission: Submission) -> None:
+        with contextlib.suppress(JobError, OSError):  # the logs go with the pods, but must not keep them alive
+            if text := self.logs(submission):
+                storage.write_text(submission.folder / LOG, text)
+                if storage.is_remote(submission.location):
+                    storage.upload(submission.folder / LOG, submission.file(LOG))
+        _delete(submission.handle)
+
+
+def _placement(order: Order) -> tuple[dict[str, str | bool], dict[str, object]]:
+    """The node labels and the resources of one worker."""
+    config, device = order.config, order.device
+    selector: dict[str, str | bool] = {_SPOT: True} if config.spot else {}
+    resources: dict[str, object] = {"cpu": config.cpus} if config.cpus else {}
+    if config.memory:
+        resources["memory"] = f"{settings.mebibytes(config.memory)}Mi"
+    if device.kind == "gpu":
+        resources["nvidia.com/gpu"] = order.gpus
+        if not config.node_selector and (label := _GKE_GPUS.get(str(device.type).lower())):
+            selector["cloud.google.com/gke-accelerator"] = label
+    elif device.kind == "tpu":
+        label, topology, resources["google.com/tpu"] = _GKE_TPUS[accelerators.tpu_type(str(device.type)).name]
+        selector |= {"cloud.google.com/gke-tpu-accelerator": label, "cloud.google.com/gke-tpu-topology": topology}
+    return selector | config.node_selector, resources
+
+
+def _tf_config(order: Order) -> str | None:
+    if order.config.workers == 1:
+        return None
+    workers = [f"{order.name}-{index}.{order.name}:{_PORT}" for index in range(order.config.workers)]
+    content = json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": "INDEX"}})
+    return content.replace('"INDEX"', "$(WORKER_INDEX)")
+
+
+def _kubectl(handle: dict[str, str], *words: str) -> str:
+    where = [f"--{name}={handle[name]}" for name in ("context", "namespace") if handle[name]]
+    return Command(["kubectl", *where, *words]).run()
+
+
+def _delete(handle: dict[str, str]) -> None:
+    _kubectl(handle, "delete", "job,service,configmap", handle["id"], "--ignore-not-found")
+
+
+def _pods(submission: Submission) -> list[Any]:
+    """Oldest first."""
+    found = _kubectl(submission.handle, "get", "pods", f"--selector=job-name={submission.name}", "--output=json")
+    return sorted(json.loads(found)["items"], key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+
+def _why_waiting(status: Any) -> str:
+    """Such as an image that cannot be pulled, or no node with the GPUs."""
+    containers = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", ())]
+    reasons = (each.get("message") or each.get("reason") for each in (*containers, *status.get("conditions", ())))
+    return str(next(filter(None, reasons), "pending"))

@@ -1,0 +1,107 @@
+"""Whether the target can reach the job's data, run folder and tracking store."""
+
+import ipaddress
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from runner import storage, usercode
+from runner.config import keys, locations, stored
+from runner.config.schema import JobConfig
+from runner.credentials import scrub
+from runner.findings import Findings
+from runner.submit.target import Target
+from runner.tracking.store import tracking_uri
+
+_NODE_LOCAL = ("/tmp", "/var/tmp", "/dev/shm")
+_CHECKED_APART = ("output.", "cache.", "tracking.")
+
+
+def needed_paths(config: JobConfig) -> Iterator[tuple[str, str]]:
+    """Each location that the job cannot do without, with its key."""
+    tree = config.model_dump(mode="json")
+    for key in keys.LEAVES:
+        if keys.reading_of(key) == "path" and not key.startswith(_CHECKED_APART):
+            yield from ((key, path) for path in _paths_of(tree, key))
+    if config.model.encoder and os.path.isabs(config.model.encoder):
+        yield "model.encoder", config.model.encoder
+    root = config.output.root if storage.is_remote(config.output.root) else os.path.abspath(config.output.root)
+    yield ("output.dir", config.output.dir) if config.output.dir else ("output.root", root)
+
+
+def _paths_of(tree: keys.Tree, key: str) -> list[str]:
+    found: list[str] = []
+
+    def note(path: str) -> str:
+        found.append(path)
+        return path
+
+    alone: keys.Tree = {}
+    keys.put(alone, key, keys.get(tree, key))
+    locations.rewrite(alone, "path", note)
+    return found
+
+
+def is_visible(location: str, config: JobConfig, target: Target) -> bool:
+    mounts = config.submit.volumes.values()
+    return target.shares_disk or storage.is_remote(location) or any(map(Path(location).is_relative_to, mounts))
+
+
+def check_reach(config: JobConfig, target: Target, findings: Findings) -> None:
+    paths = list(needed_paths(config))
+    for key, path in paths:
+        if scrub(path) != path:
+            fix = "remove it, and give the target its credentials by the environment"
+            findings.error("submit-secret", f"{key}={path} holds a password or token, which would be stored", fix)
+        elif not is_visible(path, config, target):
+            message = f"{key}={path} is on this machine, and submit={config.submit.kind} cannot reach it"
+            findings.error("submit-unreachable", message, _advice(key, path, config))
+    if target.shares_disk:
+        _check_shared_disk([path for _, path in paths], findings)
+        return
+    if not config.tracking.offline:
+        _check_tracking(config, findings)
+    for reference in stored.code_references(config):
+        if not usercode.source_files(reference):
+            message = f"{reference} comes from an installed package, which is not staged"
+            findings.warn("submit-code", message, "install it in submit.image, or by submit.setup")
+
+
+def _advice(key: str, path: str, config: JobConfig) -> str:
+    if key.startswith("output."):
+        advice = f"set {key}=gs://BUCKET/{Path(path).name}"
+    else:
+        advice = f"copy it to a bucket and set {key}=gs://BUCKET/{Path(path).name}"
+    can_mount = config.submit.kind == "kubernetes"
+    return advice + ("; or name the volume claim that holds it in submit.volumes" if can_mount else "")
+
+
+def _check_shared_disk(paths: list[str], findings: Findings) -> None:
+    """Only a warning, as nothing here can tell which disks the nodes mount."""
+    if local := [path for path in (*paths, sys.executable) if any(map(Path(path).is_relative_to, _NODE_LOCAL))]:
+        message = "these are in a temporary folder, which compute nodes rarely share with this machine"
+        findings.warn("submit-unreachable", message, "move them to a shared disk", local)
+
+
+def _check_tracking(config: JobConfig, findings: Findings) -> None:
+    uri = tracking_uri(config.tracking)
+    if uri.startswith(("sqlite:", "file:", "/")) or _is_loopback(uri):
+        message = f"the MLflow store {uri} is on this machine, and submit={config.submit.kind} cannot reach it"
+        fix = "set tracking.offline=true, and `runner status` brings the run into that store; or use an MLflow server"
+        findings.error("submit-unreachable", message, fix)
+    elif scrub(uri) != uri:
+        fix = (
+            "remove it, and give the target MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD by submit.secret "
+            "or submit.setup; or set tracking.offline=true"
+        )
+        findings.error("submit-secret", f"the address of {uri} holds a password or token, which would be stored", fix)
+
+
+def _is_loopback(uri: str) -> bool:
+    try:
+        host = urlsplit(uri).hostname or ""
+        return host in ("localhost", "0.0.0.0") or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

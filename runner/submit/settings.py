@@ -1,0 +1,68 @@
+"""Reads and checks the `submit` keys that several targets share."""
+
+import re
+import shutil
+import subprocess
+
+from runner.config.schema import JobConfig
+from runner.config.schema.submit import SubmitConfig
+from runner.credentials import scrub
+from runner.findings import Findings, refusal
+from runner.plan import accelerators
+from runner.plan.types import Device
+
+
+def mebibytes(memory: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MGT])i?B?", memory, re.I)
+    size = round(float(match[1]) * 1024 ** "MGT".index(match[2].upper())) if match else 0
+    if not size:
+        raise refusal("config-value", f"submit.memory={memory} is not a size with a unit", "set submit.memory=32G")
+    return size
+
+
+def long_options(options: dict[str, str | bool]) -> list[str]:
+    """`true` gives a flag without a value, and `false` leaves it out."""
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
+
+
+def check_shared(config: SubmitConfig, device: Device, findings: Findings) -> None:
+    if config.memory:
+        with findings.collecting():
+            mebibytes(config.memory)
+    for name in config.options:
+        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+            fix = "write the long name without the leading dashes, such as submit.options.mail-type=END"
+            findings.error("config-value", f"submit.options has {name!r}, which is not an option's name", fix)
+    if device.kind == "cpu" and 1 < device.workers < device.replicas:
+        message = "a worker can drive one CPU replica only"
+        findings.error("device-replicas", message, f"set device.replicas={device.workers}")
+    _check_setup(config.setup, findings)
+
+
+def _check_setup(lines: tuple[str, ...], findings: Findings) -> None:
+    if any(scrub(word) != word and "$" not in word for line in lines for word in line.split()):
+        fix = "take it from a variable, such as $TOKEN"
+        findings.error("submit-secret", "submit.setup holds a password or token, which would be stored", fix)
+    if lines and shutil.which("bash"):
+        parsed = subprocess.run(["bash", "-n"], input="\n".join(lines), capture_output=True, text=True)
+        if parsed.returncode or "here-document" in parsed.stderr:
+            message = f"submit.setup is not valid shell: {parsed.stderr.strip().splitlines()[0]}"
+            findings.error("config-value", message, "correct that line")
+
+
+def check_options(config: SubmitConfig, reserved: dict[str, str], findings: Findings) -> None:
+    """`reserved` maps the options that the runner sets itself to the advice for each."""
+    for name in sorted(config.options.keys() & reserved.keys()):
+        findings.error("config-value", f"submit.options.{name} is set by the runner", reserved[name])
+
+
+def one_host_tpu(config: JobConfig, findings: Findings) -> accelerators.Tpu | None:
+    if not config.device.type:
+        findings.error("submit-device", "a TPU cannot be requested without its type", "set device.type=v5e-8")
+        return None
+    tpu = accelerators.tpu_type(config.device.type)
+    if tpu.hosts > 1:
+        message = f"a {tpu.name} has {tpu.hosts} hosts, and only one-host TPUs can be submitted to"
+        findings.error("submit-device", message, f"set device.type={tpu.family}-8")
+        return None
+    return tpu

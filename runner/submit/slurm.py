@@ -1,0 +1,160 @@
+"""Slurm: a batch script that saves and requeues before its time limit."""
+
+import re
+import sys
+from pathlib import Path
+
+from runner import storage
+from runner.config.schema import JobConfig
+from runner.findings import Findings, refusal
+from runner.plan.types import Device
+from runner.submit import rendering, settings
+from runner.submit.programs import Command
+from runner.submit.record import LOG, Submission
+from runner.submit.target import ACTIVE, Order, Report, State, Target
+
+SCRIPT = "job.sbatch"
+_SECONDS_TO_SAVE = 120
+_MOST_RESTARTS = 100  # ends a job that never gets as far as a step within its limit
+_RESERVED = {
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "set submit.workers"),
+    **dict.fromkeys(("output", "error", "job-name"), "remove it; `runner logs` needs the runner's own"),
+    "array": "give several values and -m",
+    "time": "set submit.time",
+    "cpus-per-task": "set submit.cpus",
+}
+_STATES: dict[str, State] = {
+    **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"), "queued"),
+    **dict.fromkeys(("FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"), "failed"),
+    **dict.fromkeys(("TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEADLINE"), "interrupted"),
+    "COMPLETED": "finished",
+    "CANCELLED": "cancelled",
+}
+
+
+class Slurm(Target):
+    shares_disk = has_arrays = True
+
+    def configured(self, config: JobConfig) -> JobConfig:
+        # Nodes may have no network, and SQLite's locks do not hold on a network disk.
+        return config.model_copy(update={"tracking": config.tracking.model_copy(update={"offline": True})})
+
+    def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
+        submit = config.submit
+        settings.check_options(submit, _RESERVED, findings)
+        values = {"partition": submit.partition, "account": submit.account}
+        for key, value in (values | {f"options.{name}": each for name, each in submit.options.items()}).items():
+            if not str(value).isprintable():
+                findings.error("config-value", f"submit.{key} must fit on one #SBATCH line", "remove the line break")
+        if submit.time:
+            with findings.collecting():
+                _seconds(submit.time)
+        if device.kind == "tpu":
+            findings.error("submit-device", "Slurm has no TPUs to give", "choose submit=cloud_tpu, or device=gpu")
+        elif device.kind == "cpu" and _asks_for_gpus(submit.options):
+            findings.error("submit-device", "submit.options asks for GPUs, and the job is for a CPU", "set device=gpu")
+        elif device.type and not (_asks_for_gpus(submit.options) or submit.partition or "constraint" in submit.options):
+            message = f"the plan is for device.type={device.type}, and Slurm may give any of its GPUs"
+            gres = f"gpu:{device.type}:{device.replicas // device.workers}"
+            findings.warn("submit-device", message, f"set submit.options.gres={gres}, in your cluster's spelling")
+
+    def write(self, order: Order) -> Command:
+        if "\\" in str(order.folder):
+            message = f"Slurm cannot write a log to {order.folder}, as the path has a backslash"
+            raise refusal("run-folder", message, "choose another output.dir")
+        rendering.write(
+            order.folder / SCRIPT,
+            "slurm.sh.j2",
+            options=settings.long_options(_options(order)),
+            setup=order.config.setup,
+            cpus=order.config.cpus,
+            folder=order.folder,
+            is_array=bool(order.tasks),
+            python=sys.executable,
+            most_restarts=_MOST_RESTARTS,
+        )
+        # Not in the script, where a path could not hold a line break. To Slurm, % starts a pattern.
+        log = str(order.folder).replace("%", "%%") + ("/%a/" if order.tasks else "/") + LOG
+        return Command(["sbatch", "--parsable", f"--output={log}", str(order.folder / SCRIPT)])
+
+    def start(self, order: Order, command: Command) -> dict[str, str]:
+        said = command.run("correct the submit keys that sbatch objects to; `sinfo` lists partitions and their limits")
+        if not (match := re.search(r"(?m)^(\d+)(?:;(\S+))?$", said)):
+            raise refusal("submit-failed", "sbatch named no job", "look for it with `squeue --me`", said.splitlines())
+        return {"id": match[1], "folder": str(order.folder)} | ({"cluster": match[2]} if match[2] else {})
+
+    def ask(self, submission: Submission) -> dict[int, Report]:
+        # By name, since an id that Slurm has forgotten is an error. Not sacct, which many clusters turn off.
+        words = ["squeue", "--noheader", "--array", "--states=all", f"--name={submission.name}", "--format=%F|%K|%T|%r"]
+        reports = {}
+        for line in Command([*words, *_cluster(submission)]).run().splitlines():
+            if line.startswith(submission.handle["id"] + "|"):
+                _, task, state, reason = line.split("|", 3)
+                detail = state if reason == "None" else f"{state}: {reason}"
+                reports[int(task) if task.isdecimal() else 0] = Report(_STATES.get(state, "running"), detail)
+        return reports
+
+    def logs(self, submission: Submission) -> str:
+        folder = Path(submission.handle["folder"]) if storage.is_remote(submission.location) else submission.folder
+        if not submission.points:
+            return storage.fetch_text(str(folder / LOG))
+        logs = {run: storage.fetch_text(str(folder / str(task) / LOG)) for task, run in enumerate(submission.runs)}
+        return "\n".join(f"==> {run} <==\n{text}" for run, text in logs.items() if text)
+
+    def cancel(self, submission: Submission) -> None:
+        if any(report.state in ACTIVE for report in self.ask(submission).values()):
+            Command(["scancel", *_cluster(submission), submission.handle["id"]]).run()
+
+
+def _cluster(submission: Submission) -> list[str]:
+    return [f"--clusters={submission.handle['cluster']}"] if "cluster" in submission.handle else []
+
+
+def _asks_for_gpus(options: dict[str, str | bool]) -> bool:
+    return "gpu" in str(options.get("gres")) or any(name.startswith("gpus") for name in options)
+
+
+def _options(order: Order) -> dict[str, str | bool]:
+    config = order.config
+    warning = min(_SECONDS_TO_SAVE, _seconds(config.time) // 4) if config.time else _SECONDS_TO_SAVE
+    options: dict[str, str | bool] = {
+        "job-name": order.name,
+        "partition": config.partition or False,
+        "account": config.account or False,
+        "time": config.time or False,
+        "array": _ranges(order) or False,
+        # A worker drives all the GPUs that the job has on its node.
+        "nodes": str(config.workers) if order.gpus else False,
+        "ntasks": str(config.workers),
+        "cpus-per-task": str(config.cpus or ""),
+        "mem": f"{settings.mebibytes(config.memory)}M" if config.memory else False,
+        "signal": f"USR1@{warning}",
+        "requeue": True,
+        "open-mode": "append",
+    } | config.options
+    if order.gpus and not _asks_for_gpus(config.options):
+        options["gres"] = ",".join(map(str, filter(None, (f"gpu:{order.gpus}", options.get("gres")))))
+    return options
+
+
+def _ranges(order: Order) -> str:
+    """Tasks 0, 1, 2 and 4 are `0-2,4`."""
+    tasks = set(order.tasks)
+    firsts, lasts = ([task for task in order.tasks if task + side not in tasks] for side in (-1, 1))
+    return ",".join(
+        f"{first}-{last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True)
+    )
+
+
+def _seconds(time: str) -> int:
+    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,2}){0,2})", time)
+    if not match:
+        raise refusal("config-value", f"submit.time={time} is not a time that Slurm reads", "set submit.time=4:00:00")
+    parts = [int(part) for part in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    seconds = int(match[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    if seconds < 120:
+        message = f"submit.time={time} is {seconds} seconds, and Slurm's warning alone may come a minute early"
+        raise refusal("config-value", message, "give hours, minutes and seconds: submit.time=1:00:00")
+    return seconds

@@ -1,0 +1,78 @@
+"""Writes the resolved job and a copy of the user's code, so that later edits cannot change a queued job."""
+
+import shutil
+from pathlib import Path
+
+from runner import storage, usercode
+from runner.config import jobfile, keys, locations, stored
+from runner.config.compose import load_config
+from runner.credentials import scrub
+from runner.findings import refusal
+from runner.submit import reach
+from runner.submit.record import FORMAT, JOB
+from runner.submit.target import Target
+from runner.tracking.store import tracking_uri
+from runner.workflow.checking import Checked
+
+CODE = "code"
+
+
+def stage(job: Checked, location: str, folder: Path, target: Target) -> None:
+    config, device = job.config, job.plan.device
+    tree = stored.as_tree(config, complete=False)
+    for key in ("submit", "sweep", "output"):
+        keys.drop(tree, key)
+    if config.cache.dir and not reach.is_visible(config.cache.dir, config, target):
+        keys.drop(tree, "cache.dir")
+    settled = {
+        "output.dir": location,
+        # As checked: a node without the GPUs refuses the job rather than training it another way.
+        "device.kind": device.kind,
+        "device.replicas": device.replicas,
+        "tracking.uri": scrub(tracking_uri(config.tracking)),
+    }
+    for key, value in settled.items():
+        keys.put(tree, key, value)
+    storage.remove(folder / CODE)
+    copies = _copy_code(stored.code_references(config), folder)
+    locations.rewrite(tree, "code", lambda name: copies.get(name, name))
+    storage.write_text(folder / JOB, f"# format: {FORMAT}\n{jobfile.dump(tree)}")
+
+    wanted, staged = stored.identity_keys(config), stored.identity_keys(load_config(folder / JOB))
+    if changed := sorted(key for key in wanted.keys() | staged.keys() if wanted.get(key) != staged.get(key)):
+        message = f"the copy in {folder} is not the job that was checked: it differs in {', '.join(changed)}"
+        raise refusal("submit-code", message, "keep your modules in one folder or package, and submit again")
+
+
+def _copy_code(references: list[str], folder: Path) -> dict[str, str]:
+    """Returns each reference as the staged job writes it. Each import root gets a folder of its own."""
+    roots: dict[Path, str] = {}
+    copies = {}
+    for reference in references:
+        if not (files := usercode.source_files(reference)):
+            continue
+        root = usercode.import_root(files[0])
+        place = roots.setdefault(root, f"{CODE}/{len(roots)}")
+        for file in _with_packages(files, root):
+            copy = folder / place / file.relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        name = usercode.split_reference(reference)[1]
+        copies[reference] = f"{place}/{files[0].relative_to(root).as_posix()}:{name}"
+    return copies
+
+
+def _with_packages(files: list[Path], root: Path) -> list[Path]:
+    """Importing a module also runs each `__init__.py` above it, and whatever that imports."""
+    found = [file for file in files if file.is_relative_to(root)]
+    for file in found:  # grows while it is walked
+        for parent in file.relative_to(root).parents[:-1]:
+            more = usercode.source_files(f"{root / parent / '__init__.py'}:_")
+            found += [each for each in more if each not in found and each.is_relative_to(root)]
+    return found
+
+
+def staged_files(folder: Path) -> dict[str, bytes]:
+    """The job and its code, by path within `folder`."""
+    files = [folder / JOB, *sorted((folder / CODE).rglob("*.py"))]
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

@@ -1,0 +1,73 @@
+"""What a place to run jobs has to provide."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from runner.config.schema import JobConfig
+from runner.config.schema.submit import SubmitConfig
+from runner.findings import Findings
+from runner.plan.types import Device
+from runner.submit.programs import Command
+from runner.submit.record import Submission
+
+State = Literal["staged", "queued", "running", "finished", "failed", "interrupted", "cancelled"]
+ACTIVE = ("queued", "running")
+
+
+class Report(NamedTuple):
+    """A target's word on one task."""
+
+    state: State
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A checked job, staged in `folder`, and what it needs."""
+
+    name: str
+    location: str  # of the run folder
+    folder: Path
+    config: SubmitConfig
+    device: Device
+    tasks: Sequence[int] = ()  # of an array; each is staged in a subfolder of that name
+
+    @property
+    def gpus(self) -> int:
+        """For each worker."""
+        return self.device.replicas // self.device.workers if self.device.kind == "gpu" else 0
+
+
+class Target(abc.ABC):
+    shares_disk = False  # it sees this machine's files and Python environment
+    has_arrays = False
+
+    def configured(self, config: JobConfig) -> JobConfig:
+        """The job with whatever choosing this target implies."""
+        return config
+
+    @abc.abstractmethod
+    def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
+        """Adds what would keep the job from running there. Asks the target nothing."""
+
+    @abc.abstractmethod
+    def write(self, order: Order) -> Command:
+        """Writes the target's own files beside the staged job. Returns the command that starts it."""
+
+    @abc.abstractmethod
+    def start(self, order: Order, command: Command) -> dict[str, str]:
+        """Returns what is needed to find the job again, with its `id`."""
+
+    @abc.abstractmethod
+    def ask(self, submission: Submission) -> dict[int, Report]:
+        """By task; a single job is task 0. Leaves out what the target no longer knows."""
+
+    @abc.abstractmethod
+    def logs(self, submission: Submission) -> str: ...
+
+    @abc.abstractmethod
+    def cancel(self, submission: Submission) -> None:
+        """Stops the job and frees whatever it holds. Does no harm once it has ended."""
