@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.findings import cause, refusal
 
@@ -52,7 +52,15 @@ def find_gpus() -> tuple[Gpu, ...]:
     except (subprocess.SubprocessError, OSError, ValueError):
         return ()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows))
-    return tuple(by_id[key] for key in visible.replace(" ", "").split(",") if key in by_id)
+    gpus = []
+    for key in visible.replace(" ", "").split(","):
+        # A UUID may be cut short. A MIG slice is not listed, and its card is taken to be like the first.
+        cards = [gpu for name, gpu in by_id.items() if name == key or (key[:4] == "GPU-" and name.startswith(key))]
+        cards = list(by_id.values()) if key.startswith("MIG-") else cards
+        if not cards:
+            break  # as CUDA does
+        gpus.append(replace(cards[0], id=key))
+    return tuple(gpus)
 
 
 def find_cluster(environment: Mapping[str, str]) -> Cluster:
@@ -73,7 +81,11 @@ def _from_tf_config(config: dict) -> Cluster:
     jobs = config.get("cluster", {})
     if others := jobs.keys() - {"chief", "worker"}:
         raise ValueError(f"only chief and worker tasks are used, not {', '.join(others)}")
+    if not all(isinstance(tasks, list) for tasks in jobs.values()):
+        raise ValueError("the addresses of each kind of task must be a list")
     addresses = (*jobs.get("chief", ()), *jobs.get("worker", ()))
+    if len(set(addresses)) < len(addresses):
+        raise ValueError("two tasks have the same address")
     if len(addresses) < 2:
         return Cluster()
     return Cluster(addresses, addresses.index(jobs[config["task"]["type"]][int(config["task"]["index"])]))

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config import keys, kinds, locations, overrides
 from runner.config.schema import JobConfig
 from runner.config.search_path import SearchPath
-from runner.config.validate import parse
+from runner.config.validate import parse, suggest_key
 from runner.findings import refusal
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -60,6 +60,8 @@ def _apply(tree: keys.Tree, parsed: list[overrides.Override], search: SearchPath
         if each in choices or each.key.startswith("hydra."):
             continue
         if each.removes:
+            if each.key not in keys.FIELDS and keys.get(tree, each.key) is None:
+                raise refusal("unknown-key", f"~{each.key} removes nothing", suggest_key(each.key))
             keys.drop(tree, each.key)
             continue
         layer: keys.Tree = {}

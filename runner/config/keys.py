@@ -1,5 +1,6 @@
 """The schema by dotted key, and access to a nested mapping by the same keys."""
 
+import itertools
 from typing import Any
 
 from runner.config.schema import JobConfig
@@ -14,7 +15,8 @@ GROUPS = tuple(key.removesuffix(".kind") for key in FIELDS if key.endswith(".kin
 
 def leaf_of(key: str) -> str | None:
     """The schema key that `key` is or lies within: `data.images` for `data.images.s1`."""
-    return next((leaf for leaf in LEAVES if key == leaf or key.startswith(leaf + ".")), None)
+    prefixes = itertools.accumulate(key.split("."), lambda start, part: f"{start}.{part}")
+    return next((prefix for prefix in prefixes if prefix in LEAVES), None)
 
 
 def reading_of(key: str) -> str | None:

@@ -1,9 +1,23 @@
 """Works out the `kind` of each group, and what choosing another one does."""
 
+import itertools
+import os
+import re
+
 from runner.config import keys
 from runner.config.schema.base import trait
 
-_ARRAY_MARKS = (".npz", ".npy", "ubyte", "idx")
+_ARRAY_NAME = re.compile(r"(\.np[yz*?\[]|ubyte|[.-]idx\d?(\.gz)?$)", re.IGNORECASE)
+_RECORD_NAME = re.compile(r"\.(tfr|record)", re.IGNORECASE)
+
+
+def _holds_arrays(location: str) -> bool:
+    """Judged by the name, or for a folder by the first files in it that say."""
+    below = (name for _, _, names in os.walk(location) for name in names) if os.path.isdir(location) else ()
+    for name in itertools.chain(below, [os.path.basename(location)]):
+        if _RECORD_NAME.search(name) or _ARRAY_NAME.search(name):
+            return not _RECORD_NAME.search(name)
+    return False
 
 
 def _data_kind(block: keys.Tree) -> str:
@@ -15,8 +29,7 @@ def _data_kind(block: keys.Tree) -> str:
         return "arrays"
     if block.get("files"):
         names = block["files"] if isinstance(block["files"], list) else [block["files"]]
-        is_array = any(mark in str(name).lower().rpartition("/")[2] for name in names for mark in _ARRAY_MARKS)
-        return "arrays" if is_array else "tfrecord"
+        return "arrays" if any(_holds_arrays(str(name)) for name in names) else "tfrecord"
     return "pairs"
 
 
@@ -46,7 +59,7 @@ def choose(tree: keys.Tree, group: str, content: keys.Tree) -> None:
     old, new = _implied(group, block), content.get("kind")
     if new is not None and new != old:
         # A block that never chose a kind keeps what still applies. `none` means none.
-        keep = old == "auto" and new != "none"
+        keep = old in ("auto", "local") and new != "none"
         block = {name: value for name, value in block.items() if keep and applies(f"{group}.{name}", new)}
     tree[group] = {**block, **content}
 

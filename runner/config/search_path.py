@@ -1,5 +1,7 @@
 """Lets Hydra compose `conf/`, a job file anywhere on disk, and whatever that file's `defaults` list names."""
 
+import copy
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -67,6 +69,11 @@ class SearchPath:
         return {key: value for layer in (*inherited, content) for key, value in layer.items()}
 
     def compose(self, group_overrides: list[str]) -> keys.Tree:
+        if self.job is None and self.folders == [CONF] and not group_overrides:
+            return copy.deepcopy(_defaults())
+        return self._compose(group_overrides)
+
+    def _compose(self, group_overrides: list[str]) -> keys.Tree:
         # Hydra's public entry points keep global state, which would clash with a caller's own Hydra app.
         Plugins.instance()
         SourcesRegistry.instance().register(_Source)
@@ -83,6 +90,12 @@ class SearchPath:
         tree: Any = OmegaConf.to_container(config, resolve=False)
         del tree["hydra"]
         return tree
+
+
+@functools.cache
+def _defaults() -> keys.Tree:
+    """Composed once, as that is most of the time that a small job takes to check."""
+    return SearchPath(None, ())._compose([])
 
 
 class _Source(FileConfigSource):

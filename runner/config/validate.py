@@ -62,7 +62,7 @@ def _explain(problem: Mapping[str, Any], tree: keys.Tree, findings: Findings) ->
         message = f"{where} is a section, but is set to {_shown(problem['input'])}"
         findings.error("config-value", message, f"set one of its keys: {inner}")
     elif key is None:
-        findings.error("unknown-key", f"{where} is not a key", _suggest_key(where))
+        findings.error("unknown-key", f"{where} is not a key", suggest_key(where))
     else:
         field, value = keys.LEAVES[key], keys.get(tree, key)
         match = nearest(value, _words(field.annotation))
@@ -70,7 +70,7 @@ def _explain(problem: Mapping[str, Any], tree: keys.Tree, findings: Findings) ->
         findings.error("config-value", f"{key}={_shown(value)} is not {describe(field)}", fix)
 
 
-def _suggest_key(unknown: str) -> str:
+def suggest_key(unknown: str) -> str:
     parent, _, last = unknown.rpartition(".")
     siblings = {key.rpartition(".")[2]: key for key in keys.FIELDS if key.rpartition(".")[0] == parent}
     elsewhere = [key for key in keys.FIELDS if key.endswith(f".{last}")]

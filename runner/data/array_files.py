@@ -8,7 +8,6 @@ import re
 import shutil
 import struct
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO
 
@@ -34,15 +33,23 @@ def open_arrays(path: str, cache: Path) -> dict[str, np.ndarray]:
         if not head.startswith(b"PK"):
             return {"": _mapped(derived(path, "idx", cache, functools.partial(_convert_idx, path)))}
         with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".npy") and not _is_pickled(archive, name)]
             return {
                 name.removesuffix(".npy"): _mapped(
                     derived(path, name, cache, functools.partial(_extract, archive, name))
                 )
-                for name in archive.namelist()
-                if name.endswith(".npy")
+                for name in names
             }
-    except (OSError, EOFError, ValueError, SyntaxError, zipfile.BadZipFile, zlib.error, struct.error) as error:
+    except BadFile:
+        raise
+    except Exception as error:  # a damaged header or archive can raise anything
         raise BadFile(f"it cannot be read as arrays of numbers: {error}") from error
+
+
+def _is_pickled(archive: zipfile.ZipFile, name: str) -> bool:
+    """Such a member, often a list of names, is never loaded, as that would run code."""
+    with archive.open(name) as member:
+        return b"'descr': '|O'" in member.read(64)
 
 
 def _mapped(path: str | os.PathLike[str]) -> np.ndarray:

@@ -11,6 +11,8 @@ from runner.data.images.raster import BadFile, Raster, Window, missing
 MISSING_VALUE = -(2**31)  # stands for NaN in a mask
 MOST_MASK_VALUES = 4096
 _CHUNK_VALUES = 1 << 18  # fits the processor's cache
+_CONTINUOUS_FIX = "for continuous targets set task=image_to_image; to make them binary set data.threshold=0.5"
+_BANDS_FIX = "save one band of class values, or set task=image_to_image"
 
 
 class Header(NamedTuple):
@@ -39,7 +41,7 @@ class MaskFacts(NamedTuple):
     header: Header
     kind: str  # value, colour or palette
     counts: tuple[tuple[int, int], ...]  # value, 0xRRGGBB or index; its pixels
-    colours: tuple[int, ...]  # of the palette indices in `counts`
+    colours: tuple[int, ...]  # of the values or palette indices in `counts`
     palette: str  # digest of the whole palette
     blurred: bool  # lossy compression or smoothing left stray values
 
@@ -120,26 +122,41 @@ def opaque_value(dtype: np.dtype[Any] | str) -> float:
 
 
 def pack_colours(pixels: np.ndarray) -> np.ndarray:
-    """0xRRGGBB for each pixel."""
-    channels = (pixels >> 8 if pixels.dtype == np.uint16 else pixels).astype(np.int32)
+    """0xRRGGBB for each pixel, which may be grey."""
+    if pixels.dtype == bool:
+        pixels = pixels * np.uint8(255)
+    elif pixels.dtype == np.uint16:
+        pixels = np.where(pixels > 255, pixels >> 8, pixels)
+    elif pixels.dtype != np.uint8:
+        pixels = np.clip(np.nan_to_num(pixels.astype(np.float32)), 0, 255)
+    channels = pixels.astype(np.int32)
+    if channels.shape[-1] < 3:
+        return channels[..., 0] * 0x010101
     return channels[..., 0] << 16 | channels[..., 1] << 8 | channels[..., 2]
 
 
+def has_colour(pixels: np.ndarray) -> bool:
+    """False for grey that is stored as RGB."""
+    if pixels.shape[-1] < 3:
+        return False
+    return not all(np.array_equal(pixels[..., 0], pixels[..., band], pixels.dtype.kind == "f") for band in (1, 2))
+
+
 def whole_numbers(values: np.ndarray, nodata: float | None) -> np.ndarray:
-    """A band of a mask as integers."""
+    """A band of a mask as integers. A nodata value that is one stays, as it does in an integer mask."""
     if values.dtype.kind != "f":
         return values.view(np.uint8) if values.dtype == bool else values
-    absent = missing(values, nodata)
+    is_whole = nodata is not None and abs(nodata) < 2**31 and nodata == int(nodata)
+    absent = missing(values, None if is_whole else nodata)
     present = values if absent is None else np.where(absent, 0, values)
-    if (present != np.rint(present)).any() or np.abs(present).max() >= 2**31:
-        fix = "for continuous targets set task=image_to_image; to make them binary set data.threshold=0.5"
-        raise BadFile("it holds fractions, which are not classes", "mask-continuous", fix)
+    if (present != np.rint(present)).any() or float(np.abs(present).max()) >= 2**31:
+        raise BadFile("it holds fractions, which are not classes", "mask-continuous", _CONTINUOUS_FIX)
     return present.astype(np.int32) if absent is None else np.where(absent, MISSING_VALUE, present.astype(np.int32))
 
 
 def thresholded(raster: Raster, window: Window | None, threshold: float) -> np.ndarray:
     """1 where the brightest colour channel reaches the threshold, otherwise 0."""
-    values = raster.read(window)[..., : 3 if raster.bands >= 3 else 1].max(axis=-1)
+    values = raster.read_colours(window)[..., : 3 if raster.bands >= 3 else 1].max(axis=-1)
     absent = missing(values, raster.nodata or None)
     binary = (values >= threshold).astype(np.int32)
     return binary if absent is None else np.where(absent, MISSING_VALUE, binary)
@@ -147,33 +164,51 @@ def thresholded(raster: Raster, window: Window | None, threshold: float) -> np.n
 
 def survey_mask(raster: Raster, window: Window | None, threshold: float | None) -> MaskFacts:
     if raster.bands > 4 or (raster.bands == 2 and not raster.alpha):
-        fix = "save one band of class values, or set task=image_to_image"
-        raise BadFile(f"it has {raster.bands} bands", "mask-bands", fix)
+        raise BadFile(f"it has {raster.bands} bands", "mask-bands", _BANDS_FIX)
     digest = _start_digest(raster, window, raster.nodata)
-    counts: dict[str, Counter[int]] = {"value": Counter(), "colour": Counter()}
-    blurred = False
+    values, colours, blurred = Counter[int](), Counter[int](), False
     for strip in raster.strips(window):
         pixels = np.ascontiguousarray(raster.read_stored(strip))
         digest.update(pixels.view(np.uint8))
-        is_colour = pixels.shape[-1] >= 3 and bool((pixels[..., 1:3] != pixels[..., :1]).any())
+        is_colour = threshold is None and has_colour(pixels)
         if threshold is not None:
-            codes, is_colour = thresholded(raster, strip, threshold), False
+            codes = thresholded(raster, strip, threshold)
+        elif is_colour:
+            _check_colours(pixels, raster)
+            codes = pack_colours(pixels)
         else:
-            codes = pack_colours(pixels) if is_colour else whole_numbers(pixels[..., 0], raster.nodata)
+            codes = whole_numbers(pixels[..., 0], raster.nodata)
         found = _count(codes)
-        counts["colour" if is_colour else "value"].update(found)
+        (colours if is_colour else values).update(found)
         blurred = blurred or (raster.lossy and len(found) > 2) or _has_thin_values(codes, found)
-    has_palette = raster.palette is not None and threshold is None
-    kind = "palette" if has_palette else "colour" if counts["colour"] else "value"
-    if kind == "colour":
-        counts["colour"].update({min(max(value, 0), 255) * 0x010101: n for value, n in counts["value"].items()})
-    common = tuple(sorted(counts["colour" if kind == "colour" else "value"].most_common(MOST_MASK_VALUES)))
-    colours, palette = tuple[int, ...](), ""
-    if has_palette and raster.palette is not None:
-        colours = tuple(pack_colours(raster.palette.take([index for index, _ in common], 0, mode="clip")).tolist())
+
+    if colours:
+        for colour, count in zip(_greys(list(values), raster), values.values(), strict=True):
+            colours[colour] += count
+    counts = tuple(sorted((colours or values).most_common(MOST_MASK_VALUES)))
+    present = [code for code, _ in counts]
+    kind, shown, palette = ("colour", [], "") if colours else ("value", _greys(present, raster), "")
+    if raster.palette is not None and threshold is None:
+        kind, shown = "palette", pack_colours(raster.palette.take(present, 0, mode="clip")).tolist()
         palette = xxhash.xxh3_64_hexdigest(raster.palette.tobytes())
         digest.update(palette.encode())
-    return MaskFacts(_header(raster, digest, raster.nodata), kind, common, colours, palette, bool(blurred))
+    return MaskFacts(_header(raster, digest, raster.nodata), kind, counts, tuple(shown), palette, bool(blurred))
+
+
+def _greys(values: list[int], raster: Raster) -> list[int]:
+    """The colours that a mask's values stand for among colour masks."""
+    dtype = raster.dtype if raster.dtype.kind in "bu" else np.float64
+    return list(pack_colours(np.array([max(value, 0) for value in values], dtype)[:, None]).tolist())
+
+
+def _check_colours(pixels: np.ndarray, raster: Raster) -> None:
+    """Bands that are not red, green and blue would be merged into a few colours."""
+    if raster.bands == 4 and not raster.plain_format and not np.isin(pixels[..., 3], (0, 255, 65535)).all():
+        raise BadFile("it has 4 bands, and the last is not opacity", "mask-bands", _BANDS_FIX)
+    if pixels.dtype.kind != "b" and pixels.dtype not in (np.uint8, np.uint16):
+        channels = pixels[..., :3]
+        if (channels != np.clip(np.rint(channels), 0, 255)).any():
+            raise BadFile("its bands hold values that are not colours", "mask-continuous", _CONTINUOUS_FIX)
 
 
 def _count(codes: np.ndarray) -> dict[int, int]:

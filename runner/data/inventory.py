@@ -6,10 +6,12 @@ import xxhash
 
 from runner.data import subdividing
 from runner.data.listing import Request
+from runner.data.sample import Sample
 from runner.data.sources import source_for
 from runner.data.survey import Surveyed, survey
 from runner.findings import JobError
 from runner.progress import Progress
+from runner.text import counted
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ def take_inventory(request: Request, progress: Progress) -> Inventory:
     """Findings about single files are added to the request's; with no sample left, they are raised."""
     with request.findings.refusing():
         samples = source_for(request.data.kind)(request)
+    samples = _without_hidden_labels(samples, request)
     if request.data.pages == "samples":
         samples = subdividing.by_page(samples, request)
     if block := subdividing.block_side(samples, request):
@@ -32,6 +35,16 @@ def take_inventory(request: Request, progress: Progress) -> Inventory:
             request.findings.error("data-missing", "no usable sample is left", "check the data's paths and files")
         raise JobError(request.findings)
     return Inventory(surveyed, block)
+
+
+def _without_hidden_labels(samples: list[Sample], request: Request) -> list[Sample]:
+    """Published sets often label their whole test split -1."""
+    rest = [each for each in samples if each.split != "test"]
+    hidden = {each.label for each in samples if each.split == "test"} == {"-1"}
+    if not hidden or not rest or any(each.label == "-1" for each in rest):
+        return samples
+    request.findings.note("test-unlabelled", f"left out {counted(len(samples) - len(rest), 'test sample')} labelled -1")
+    return rest
 
 
 def fingerprint(samples: list[Surveyed]) -> str:

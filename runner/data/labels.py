@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from runner.data.facts import MISSING_VALUE, pack_colours, thresholded, whole_numbers
+from runner.data.facts import MISSING_VALUE, has_colour, pack_colours, thresholded, whole_numbers
 from runner.data.images.raster import BadFile, Raster, Window
 from runner.frozen import Frozen
 
@@ -80,15 +80,12 @@ class Labels(Frozen):
     def _read_codes(self, raster: Raster, window: Window | None) -> np.ndarray:
         if self.threshold is not None:
             return thresholded(raster, window, self.threshold)
-        pixels = raster.read_stored(window) if self.encoding == "value" else raster.read(window)
-        if self.encoding != "colour":
-            if pixels.shape[-1] >= 3 and (pixels[..., 1:3] != pixels[..., :1]).any():
-                raise BadFile("it holds colours, and the classes are values", "class-unknown", "save it as values")
-            return whole_numbers(pixels[..., 0], raster.nodata)
-        if pixels.shape[-1] >= 3:
+        pixels = raster.read_stored(window) if self.encoding == "value" else raster.read_colours(window)
+        if self.encoding == "colour":
             return pack_colours(pixels)
-        grey = pixels[..., 0] * np.uint8(255) if pixels.dtype == bool else pixels[..., 0]
-        return np.clip(grey.astype(np.int32), 0, 255) * 0x010101
+        if has_colour(pixels):
+            raise BadFile("it holds colours, and the classes are values", "class-unknown", "save it as values")
+        return whole_numbers(pixels[..., 0], raster.nodata)
 
     def decode(self, ids: np.ndarray) -> np.ndarray:
         """Class ids in the user's own terms: names, values, or colours with a last axis of 3."""

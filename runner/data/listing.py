@@ -1,5 +1,6 @@
 """Finds the files that a folder, glob or file name stands for."""
 
+import functools
 import glob
 import os
 import re
@@ -21,6 +22,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SPLIT_FILLER = re.compile(r"set|data|split|(19|20)\d\d")
+_UNREAD_FORMATS = (".heic", ".heif", ".avif", ".jxl", ".exr", ".dcm", ".nii", ".nii.gz", ".dng", ".czi", ".svs")
 _LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "mlartifacts", "mlruns")
 
 
@@ -46,8 +48,10 @@ class Listed(NamedTuple):
     relative: str  # below the root that all the given locations share
     split: str | None
     origin: int  # which of the given locations it came from
+    inner: str = ""  # below that location
 
 
+@functools.lru_cache(1024)
 def split_named(name: str) -> str | None:
     """`Train`, `train_images` and `val2017` name splits; `train_station` does not."""
     words = [word for word in words_of(name) if not (is_role_word(word) or _SPLIT_FILLER.fullmatch(word))]
@@ -69,28 +73,39 @@ def list_files(
     locations: Sequence[str], key: str, request: Request, wanted: Callable[[str], bool] = is_image_name
 ) -> list[Listed]:
     """Every wanted file, in an order that does not depend on the file system."""
-    if not locations:
+    if not locations or not all(locations):
         raise refusal("data-missing", f"{key} is not set", f"set {key}=PATH, or run `runner init DATA_DIR`")
     origins: dict[str, int] = {}
     roots, skipped = [], list[str]()
     for origin, given in enumerate(locations):
-        root, paths = _expand(storage.localize(given, request.cache), wanted, skipped)
+        root, paths = _expand(os.path.abspath(storage.localize(given, request.cache)), wanted, skipped)
         if not paths:
             raise _nothing_found(key, given, root, skipped)
         roots.append(root)
         origins = dict.fromkeys(paths, origin) | origins
-    if skipped:
-        message = f"{key}: skipped {counted(len(skipped), 'file')} that hold no data"
-        request.findings.note("files-skipped", message, files=sorted(skipped))
+    _report_skipped(key, sorted(skipped), request.findings)
     root = os.path.commonpath(roots)
     listed = []
-    for path in sorted(origins):
-        relative = path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
+    for path, origin in sorted(origins.items()):
+        relative = _below(root, path)
         split = split_among(relative.split("/")[:-1])
-        listed.append(Listed(path, relative, split, origins[path]))
+        listed.append(Listed(path, relative, split, origin, _below(roots[origin], path)))
     if split_named(os.path.basename(root)) == "train" and not any(each.split for each in listed):
         listed = [each._replace(split="train") for each in listed]
     return listed
+
+
+def _below(root: str, path: str) -> str:
+    return path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
+
+
+def _report_skipped(key: str, skipped: list[str], findings: Findings) -> None:
+    pictures = [path for path in skipped if path.lower().endswith(_UNREAD_FORMATS) and f"{os.sep}._" not in path]
+    if pictures:
+        message = f"{key}: skipped {counted(len(pictures), 'image')} in a format that cannot be read"
+        findings.warn("files-skipped", message, "convert them to TIFF or PNG", pictures)
+    if others := sorted(set(skipped) - set(pictures)):
+        findings.note("files-skipped", f"{key}: skipped {counted(len(others), 'file')} without data", files=others)
 
 
 def _expand(location: str, wanted: Callable[[str], bool], skipped: list[str]) -> tuple[str, list[str]]:
@@ -99,12 +114,12 @@ def _expand(location: str, wanted: Callable[[str], bool], skipped: list[str]) ->
     if os.path.isdir(location):
         return location, _walk(location, wanted, skipped)
     # Only what follows the last existing folder is a pattern, so brackets before it are literal.
-    root = next(str(parent) for parent in Path(location).parents if parent.is_dir())
+    root = next(str(parent) for parent in Path(location).parents if os.path.isdir(parent))
     pattern = os.path.relpath(location, root)
     # Extensions match in any case.
     pattern = re.sub(r"(?<=\.)[A-Za-z]+$", lambda m: "".join(f"[{c.lower()}{c.upper()}]" for c in m[0]), pattern)
     paths: list[str] = []
-    for match in glob.glob(pattern, root_dir=root, recursive=True):
+    for match in glob.glob(pattern, root_dir=root, recursive=True) if "\0" not in pattern else ():
         path = os.path.normpath(os.path.join(root, match))
         if any(part in _LITTER_FOLDERS for part in Path(match).parts):
             continue
@@ -119,7 +134,7 @@ def _walk(folder: str, wanted: Callable[[str], bool], skipped: list[str]) -> lis
     def refuse(error: OSError) -> None:
         raise refusal("data-missing", f"{error.filename} cannot be listed: {error.strerror}", "make it readable")
 
-    paths = []
+    paths: list[str] = []
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=refuse):
         if "plan.json" in names and "splits" in folders:
             folders.clear()  # one of our own run folders

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-TARGET_WORDS = r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|otations?)?|targets?"
+TARGET_WORDS = (
+    r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|ots?|otations?)?|targets?"
+)
 IMAGE_WORDS = r"images?|imgs?|inputs?"
 _ROLE_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS}|{IMAGE_WORDS})(?![a-z])")
 _TARGET_WORD = re.compile(rf"(?<![a-z])(?:{TARGET_WORDS})(?![a-z])")
@@ -61,11 +63,23 @@ def pair(left: Sequence[str], right: Sequence[str]) -> Pairing:
         for left_folders, right_folders in zip(*folders, strict=True):
             keys = (list(zip(left_folders, reduced[0], strict=True)), list(zip(right_folders, reduced[1], strict=True)))
             found = _match(*keys)
+            if _joins_other_folders(found, best, folders[0][1], folders[1][1]):
+                continue
             if (found.matched, len(found.pairs)) > (best.matched, len(best.pairs)):
                 best = found
             if len(best.pairs) == min(len(left), len(right)):
                 return best
     return best
+
+
+def _joins_other_folders(found: Pairing, best: Pairing, left: list[str], right: list[str]) -> bool:
+    """Where folders have told files apart so far, `a/1` must not take the mask of a missing `b/1`."""
+    respects_folders = bool(best.pairs) and all(left[i] == right[j] for i, j in best.pairs.items())
+    if not respects_folders or 2 * len(best.pairs) < found.matched:
+        return False
+    shared = set(left) & set(right)
+    links = [*found.pairs.items(), *((i, j) for ours, theirs in found.ambiguous for i in ours for j in theirs[:2])]
+    return any(left[i] != right[j] and left[i] in shared and right[j] in shared for i, j in links)
 
 
 def _match(left: list[Key], right: list[Key]) -> Pairing:
@@ -173,7 +187,15 @@ def separate(paths: Sequence[str]) -> list[bool] | None:
         [path.lower().endswith((".png", ".gif")) for path in paths],
         [not path.lower().endswith((".jpg", ".jpeg")) for path in paths],
     ]
-    return next((guess for guess in guesses if 0.25 <= sum(guess) / len(guess) <= 0.75), None)
+    balanced = (guess for guess in guesses if 0.25 <= sum(guess) / len(guess) <= 0.75)
+    return next((guess for guess in balanced if mostly_pair(paths, guess)), None)
+
+
+def mostly_pair(paths: Sequence[str], is_target: Sequence[bool]) -> bool:
+    """Whether most of the files taken for targets have an image among the rest."""
+    images = [path for path, flag in zip(paths, is_target, strict=True) if not flag]
+    targets = [path for path, flag in zip(paths, is_target, strict=True) if flag]
+    return 2 * pair(images, targets).matched > len(targets)
 
 
 def _endings(stems: list[str]) -> Counter[str]:

@@ -33,13 +33,14 @@ def split_samples(samples: Sequence[Surveyed], config: SplitConfig, findings: Fi
     groups = _groups(samples, config, findings)
     splits = _own_splits(samples, config, findings)
     has_own = any(each.sample.split for each in splits["train"] + splits["val"]) or bool(splits["test"])
-    if config.folds:
+    if config.folds and splits["val"]:
+        findings.note("split-own", "the data's own validation samples join the training ones, to be dealt into folds")
         splits["train"], splits["val"] = splits["train"] + splits["val"], []
 
     units = _ranked(_units(splits["train"], groups), config.seed)
     total = len(splits["train"])
     if config.test and not has_own:
-        splits["test"], units = _cut(units, config.test * total, keep=(config.folds or 1 + bool(config.val)))
+        splits["test"], units = _cut(units, config.test * total, keep=2 if config.val or config.folds else 1)
     if config.folds:
         splits["val"], units = _fold(units, config, findings)
     elif config.val and not splits["val"]:

@@ -64,15 +64,16 @@ def block_side(samples: list[Sample], request: Request) -> int:
         return 0
     if data.split.block != "auto":
         return data.split.block
+    scenes = [sample for sample in samples if sample.split != "test"] or samples
     has_own_val = any(sample.split == "val" for sample in samples)
-    if len(samples) >= _FEWEST_SCENES or has_own_val or not (data.split.val or data.split.test or data.split.folds):
+    if len(scenes) >= _FEWEST_SCENES or has_own_val or not (data.split.val or data.split.test or data.split.folds):
         return 0
-    area = sum(math.prod(_size(sample, request) or (0, 0)) for sample in samples)
+    area = sum(math.prod(_size(sample, request) or (0, 0)) for sample in scenes)
     side = min(2048, 2 ** int(math.log2(max(1, area / _BLOCKS_WANTED)) / 2))
     side = max(side, 64 if data.size == "auto" else max(data.size))
     if area < 6 * side**2:
         return 0
-    message = f"{counted(len(samples), 'scene')} cannot be split three ways, so blocks of {side} pixels are the samples"
+    message = f"{counted(len(scenes), 'scene')} cannot be split three ways, so blocks of {side} pixels are the samples"
     request.findings.note("split-blocks", message, "set data.split.block for another size")
     return side
 

@@ -21,7 +21,7 @@ from runner.progress import Progress
 from runner.storage import digest, replacing
 from runner.text import counted
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Surveyed(NamedTuple):

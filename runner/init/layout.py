@@ -14,7 +14,7 @@ from runner.text import natural_order, words_of
 _IMAGE = re.compile(pairing.IMAGE_WORDS)
 _INPUT = re.compile(rf"{pairing.IMAGE_WORDS}|rgb|colou?r|raw|source|noisy|blur|blurred|blurry|hazy|low|lr|x")
 _OUTPUT = re.compile(r"depths?|outputs?|clean|sharp|clear|high|hr|y")
-_MASK = re.compile(r"masks?|msks?|labels?|lbls?|seg|segs|segmentations?|anns?|annotations?")
+_MASK = re.compile(r"masks?|msks?|labels?|lbls?|seg|segs|segmentations?|anns?|annots?|annotations?")
 
 
 class Sides(NamedTuple):
@@ -42,10 +42,10 @@ def find_sides(files: Sequence[str]) -> Sides | None:
         is_evident = any(_has(_IMAGE, top) for top in images.values())
         is_likely = is_target is pairing.names_a_target or all(_has(_INPUT, top) for top in images.values())
         is_target_file = [posixpath.dirname(file) in targets for file in files]
-        if is_evident or (is_likely and _mostly_pair(files, is_target_file)):
+        if is_evident or (is_likely and pairing.mostly_pair(files, is_target_file)):
             return Sides(_by_name(set(images.values()), folders), _by_name(set(targets.values()), folders))
     flags = pairing.separate(files)
-    if flags and _share_folders(files, flags) and _mostly_pair(files, flags):
+    if flags and _share_folders(files, flags):
         return Sides({"": [""]}, {"": [""]})
     return None
 
@@ -81,12 +81,6 @@ def _image_top(folder: str, target_tops: Collection[str]) -> str:
     """The highest folder that holds this one and no targets."""
     clear = (top for top in _ancestors(folder) if not any(each.startswith(top + "/") for each in target_tops))
     return next(clear, folder)
-
-
-def _mostly_pair(files: Sequence[str], is_target: Sequence[bool]) -> bool:
-    images = [file for file, flag in zip(files, is_target, strict=True) if not flag]
-    targets = [file for file, flag in zip(files, is_target, strict=True) if flag]
-    return 2 * pairing.pair(images, targets).matched > len(targets)
 
 
 def _share_folders(files: Sequence[str], is_target: Sequence[bool]) -> bool:

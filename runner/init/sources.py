@@ -49,7 +49,9 @@ def guess_source(folder: str, given: Block, request: Request) -> Block:
         found = [file for file in files if wanted(posixpath.basename(file.relative))]
         if found and allows(name) and (kind or len(found) >= len(images) or not _class_folders(images)):
             return {"kind": name, "files": folder}
-    if _class_folders(images) and allows("folders"):
+    # Images straight in both `train` and `val` have their labels somewhere else.
+    unlabelled = {split_named(posixpath.dirname(file)) for file in images} >= {"train", "val"}
+    if _class_folders(images) and allows("folders") and not unlabelled:
         _warn_of_pairs(folder, images, request)
         return {"root": folder}
     raise refusal("init-unclear", f"{folder} shows no images with masks or labels. It holds:", _KEYS, _contents(files))

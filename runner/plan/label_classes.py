@@ -3,12 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from runner.config.schema import DataConfig
 from runner.data.labels import Labels
 from runner.data.survey import Surveyed
 from runner.findings import Findings, refusal
 from runner.text import counted, natural_order
+
+_MOST_CLASSES = 10**6
 
 
 def plan_label_classes(
@@ -26,6 +29,11 @@ def plan_label_classes(
         message = f"every sample has the class {found[0]}, so there is nothing to tell apart"
         raise refusal("one-class", message, "check that the data has a folder or a label for each class")
     _warn_of_twins(found, labels, findings)
+    if len(found) > max(10, len(samples) / 2):
+        message = (
+            f"{len(samples):,} samples have {len(found):,} different labels, such as {found[0]!r} and {found[-1]!r}"
+        )
+        findings.warn("class-many", message, "check that the labels are classes, and not ids or measurements")
     counts = Counter(labels.texts[each.sample.label or ""] for each in train)
     return labels.model_copy(update={"counts": tuple(counts[index] for index in range(len(classes)))})
 
@@ -42,18 +50,37 @@ def _classes(data: DataConfig, found: list[str]) -> dict[str, list[str]]:
     """Each class's name, and the labels that mean it."""
     declared = data.classes
     if isinstance(declared, dict):
-        if all(isinstance(key, int) for key in declared):
-            return {str(name): [str(label)] for label, name in declared.items()}
-        return {str(name): list(map(str, e if isinstance(e, tuple) else (e,))) for name, e in declared.items()}
+        return _mapped(declared, found)
     if declared == "auto" or declared == len(found):
         return {label: [label] for label in found}
-    names = [str(each) for each in (range(declared) if isinstance(declared, int) else declared)]
+    if isinstance(declared, int) and declared > _MOST_CLASSES:
+        raise refusal("class-declaration", f"data.classes={declared} is too many", "set data.classes=auto")
+    entries = range(declared) if isinstance(declared, int) else declared
+    names = list(map(str, entries))
     if len(set(names)) < len(names):
         raise refusal("class-declaration", "data.classes names a class twice", "list each once")
-    if not set(names) & set(found) and all(label.isdecimal() for label in found):
-        numbers = found if len(found) == len(names) else list(map(str, range(len(names))))
+    are_names = all(isinstance(each, str) for each in entries) and not set(names) & set(found)
+    if are_names and all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in found):
+        numbers = sorted(found, key=int) if len(found) == len(names) else list(map(str, range(len(names))))
         return {name: [number] for name, number in zip(names, numbers, strict=True)}
     return {name: [name] for name in names}
+
+
+def _mapped(declared: dict[Any, Any], found: list[str]) -> dict[str, list[str]]:
+    pairs = [
+        (key, each) for key, entry in declared.items() for each in (entry if isinstance(entry, tuple) else [entry])
+    ]
+    if all(isinstance(key, int) for key, _ in pairs):
+        pairs = [(name, label) for label, name in pairs]  # written as value: name
+    if all(isinstance(label, int) and str(label) not in found for _, label in pairs):
+        pairs = [(name, name) for name, _ in sorted(pairs, key=lambda pair: pair[1])]  # the labels, with their ids
+    labels = Counter(str(label) for _, label in pairs)
+    if twice := [label for label, times in labels.items() if times > 1]:
+        raise refusal("class-declaration", f"data.classes has {', '.join(twice)} twice", "list each once")
+    classes = defaultdict(list)
+    for name, label in pairs:
+        classes[str(name)].append(str(label))
+    return classes
 
 
 def _warn_of_twins(found: list[str], labels: Labels, findings: Findings) -> None:

@@ -19,10 +19,10 @@ class Census:
         """Pixels by code."""
         counts: Counter[int] = Counter()
         for position, (value, pixels) in enumerate(facts.counts):
-            if facts.kind == "palette" and self.encoding != "value":
-                value = facts.colours[position] if self.encoding == "colour" else facts.colours[position] >> 16
-            elif facts.kind == "value" and self.encoding == "colour":
-                value = min(max(value, 0), 255) * 0x010101
+            if self.encoding == "colour" and facts.kind != "colour":
+                value = facts.colours[position]
+            elif self.encoding == "grey" and facts.kind == "palette":
+                value = facts.colours[position] & 255
             counts[value] += pixels
         return counts
 
@@ -57,7 +57,14 @@ def take_census(samples: Sequence[Surveyed], wants_colours: bool) -> Census:
     agree = len({facts.palette for facts in paletted}) <= 1 or is_one_to_one
     if wants_colours or "colour" in kinds:
         return Census("colour", masks, {})
-    if len(kinds) == 1 and agree:
+    if agree and (len(kinds) == 1 or _values_are_indices(masks, dict(entries))):
         return Census("value", masks, dict(sorted(entries)))
     is_grey = all(colour == (colour & 255) * 0x010101 for _, colour in entries)
     return Census("grey" if is_grey else "colour", masks, {})
+
+
+def _values_are_indices(masks: list[tuple[str, MaskFacts]], palette: dict[int, int]) -> bool:
+    """Whether the plain masks among palette ones hold the same ids, only saved without the palette."""
+    values = {value for _, facts in masks if facts.kind == "value" for value, _ in facts.counts}
+    are_its_greys = {value * 0x010101 for value in values} <= set(palette.values())
+    return not are_its_greys and bool((values - {0}) & palette.keys())

@@ -14,6 +14,7 @@ from runner.plan.mask_census import Census, take_census
 from runner.text import counted
 
 _MOST_FOUND_CLASSES = 256
+_MOST_CLASSES = 2**15 - 1  # ids are stored in 16 bits
 _SMALL_ID = 100
 Classes = list[tuple[str, tuple[int, ...]]]  # name; its codes
 
@@ -113,32 +114,47 @@ def _check_crisp(census: Census, counts: Counter[int], blank: Labels, data: Data
 
 
 def _ignored(census: Census, counts: Counter[int], data: DataConfig, findings: Findings) -> tuple[int, ...]:
-    if data.ignore != "auto":
-        is_rgb = census.encoding == "colour" and len(data.ignore) == 3 and all(isinstance(e, int) for e in data.ignore)
-        entries = (data.ignore,) if is_rgb else data.ignore
-        return tuple(code for entry in entries for code in _codes(entry, census, "data.ignore"))
-    if census.encoding == "colour":
-        return ()
-    reasons = {code: "it is negative" for code in counts if code == -1}
-    for tag in {facts.header.nodata for _, facts in census.masks} & counts.keys():
-        if len(counts) > 2:
-            reasons[int(tag or 0)] = "it is the masks' nodata tag"
-        else:
-            message = f"the masks tag {tag:g} as nodata, but it is one of only two values, so it is a class"
-            findings.warn("mask-ignore", message)
-    others = counts.keys() - {255, *reasons}
-    is_dense = others == set(range(min(others, default=0), min(others, default=0) + len(others)))
-    if 255 in counts and len(others) >= 2 and (max(others) < _SMALL_ID or (is_dense and max(others) < 254)):
-        reasons.setdefault(255, "it lies beside small ids")
+    reasons = {} if census.encoding == "colour" else _unlabelled_values(census, counts)
     if isinstance(data.classes, dict | tuple) and not _are_names(data.classes):
         classes = _listed(data.classes, census, Labels(names=(), encoding=census.encoding))
         reasons = {code: why for code, why in reasons.items() if all(code not in codes for _, codes in classes)}
-    elif others == {0, 1} and 255 in reasons and data.classes == "auto":
+    if data.ignore != "auto":
+        is_rgb = census.encoding == "colour" and len(data.ignore) == 3 and all(isinstance(e, int) for e in data.ignore)
+        entries = (data.ignore,) if is_rgb else data.ignore
+        ignored = tuple(code for entry in entries for code in _codes(entry, census, "data.ignore"))
+        for code in reasons.keys() - set(ignored) if ignored and data.classes == "auto" else ():
+            fix = f"if it means unlabelled, set data.ignore=[{','.join(map(str, (*ignored, code)))}]"
+            findings.warn("mask-ignore", f"mask value {code} is a class, though {reasons[code]}", fix)
+        return ignored
+    if counts.keys() == {0, 1, 255} and 255 in reasons and data.classes in ("auto", 2):
         _check_one_convention(census)
+    if len(counts) == 2 and (tags := _nodata_tags(census) & counts.keys()):
+        message = f"the masks tag {tags.pop():g} as nodata, but it is one of only two values, so it is a class"
+        findings.warn("mask-ignore", message)
     for code, why in reasons.items():
         level = findings.warn if code == 0 else findings.note
         level("mask-ignore", f"mask value {code} is ignored, as {why}", "to make it a class, set data.ignore=[]")
     return tuple(sorted(reasons))
+
+
+def _nodata_tags(census: Census) -> set[float]:
+    return {facts.header.nodata for _, facts in census.masks if facts.header.nodata is not None}
+
+
+def _unlabelled_values(census: Census, counts: Counter[int]) -> dict[int, str]:
+    """The values that by custom mean no label, each with the reason."""
+    reasons = {}
+    if sum(code >= 0 for code in counts) >= 2:
+        reasons = {code: "it is negative" for code in counts if code < 0}
+    if len(counts) > 2:
+        reasons |= {int(tag): "it is the masks' nodata tag" for tag in _nodata_tags(census) & counts.keys()}
+    for top in (65535, 255):
+        others = counts.keys() - {top, *reasons}
+        if top in counts and len(others) >= 2:
+            is_dense = len(others) == max(others) - min(others) + 1
+            if max(others) < _SMALL_ID or (is_dense and max(others) < top - 1):
+                reasons.setdefault(top, "it lies beside small ids")
+    return reasons
 
 
 def _check_one_convention(census: Census) -> None:
@@ -186,6 +202,9 @@ def _classes(data: DataConfig, found: list[int], census: Census, blank: Labels) 
     classes: Classes
     if isinstance(declared, int) or _are_names(declared):
         count = declared if isinstance(declared, int) else len(declared)
+        if count > _MOST_CLASSES:
+            message = f"data.classes={count} is more than the {_MOST_CLASSES:,} that a mask can have"
+            raise refusal("class-declaration", message, "set data.classes=auto")
         if census.encoding == "colour" and (len(found) != count or not isinstance(declared, int)):
             colours = ", ".join(f"class_{i}: {colour_name(code)}" for i, code in enumerate(found[:12]))
             message = f"the masks hold {counted(len(found), 'colour')}, and data.classes does not say which is which"

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from runner.config.schema import JobConfig
+from runner.data.labels import IGNORED
 from runner.data.splitting import Splits
 from runner.data.survey import Surveyed
 from runner.findings import Findings
+from runner.plan.mask_census import Census, masks_of
 from runner.plan.types import Plan
 from runner.text import counted
 
@@ -37,6 +39,17 @@ def classes_are_trained(job: Context, findings: Findings) -> None:
     if rare := [f"{name} ({100 * count / total:.2g}%)" for name, count in counts.items() if 0 < count < limit]:
         fix = "set train.class_weights=auto" + "; if it is stray, list it in data.ignore" * job.plan.dense
         findings.warn("class-rare", f"very rare in training: {', '.join(rare[:20])}", fix)
+
+
+def scored_splits_have_labels(job: Context, findings: Findings) -> None:
+    labels = job.plan.labels
+    if labels is None or not job.plan.dense:
+        return
+    for name, report in (("val", findings.error), ("test", findings.warn)):
+        codes = Census(labels.encoding, masks_of(job.splits[name]), {}).total()
+        if codes and all(labels.class_of(code) == IGNORED for code in codes):
+            message = f"every pixel of the {name} split is ignored, so it cannot be scored"
+            report("split-unlabelled", message, f"try another data.split.seed, or set data.split.{name}=0")
 
 
 def rasters_share_a_place(job: Context, findings: Findings) -> None:
@@ -107,6 +120,7 @@ def encoder_gets_scaled_input(job: Context, findings: Findings) -> None:
 
 RULES: list[Callable[[Context, Findings], None]] = [
     classes_are_trained,
+    scored_splits_have_labels,
     rasters_share_a_place,
     masks_are_upright,
     validation_exists,

@@ -1,7 +1,9 @@
 """PNG, JPEG and the other formats that are decoded whole."""
 
 import functools
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 from runner.data.images.raster import Raster, ReadOptions, upright
 
 Image.MAX_IMAGE_PIXELS = None  # ReadOptions has the limit, with a key that raises it
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 _ORIENTATION = 274
 _AS_STORED = {"1": "bool", "I;16": "uint16", "I": "int32", "F": "float32"} | dict.fromkeys(
@@ -23,6 +26,8 @@ def open_photo(file: IO[bytes], head: bytes, options: ReadOptions) -> Raster:
     mode = image.mode if image.mode in _AS_STORED else "RGB"
     bands, dtype = 3 if mode == "P" else Image.getmodebands(mode), _AS_STORED[mode]
     options.check_size(image.height, image.width, bands, windowed=False)
+    if image.format == "JPEG2000":
+        return _open_jpeg2000(file)
     # Pillow would keep only the high byte of a 16-bit colour PNG.
     is_deep_png = image.format == "PNG" and head[24] == 16
     if is_deep_png:
@@ -54,6 +59,16 @@ def open_photo(file: IO[bytes], head: bytes, options: ReadOptions) -> Raster:
         palette=np.array(image.getpalette(), np.uint8).reshape(-1, 3) if mode == "P" else None,
         orientation=orientation,
     )
+
+
+def _open_jpeg2000(file: IO[bytes]) -> Raster:
+    """Pillow would rescale the values, and satellite scenes come in this format."""
+    import imagecodecs
+
+    with file:
+        file.seek(0)
+        raster = Raster.of(imagecodecs.jpeg2k_decode(file.read()))
+    return replace(raster, photo=raster.dtype == np.uint8, alpha=raster.bands in (2, 4))
 
 
 def _orientation(image: Image.Image) -> int:

@@ -62,6 +62,7 @@ class Raster:
     alpha: bool = False  # the last band is tagged as alpha
     lossy: bool = False
     palette: np.ndarray | None = None  # N×3; `decode` then gives indices
+    black: int | None = None  # where zero is white: the stored value of black
     nodata: float | None = None
     orientation: int = 1
     geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # GeoTIFF code, type, count, value
@@ -88,11 +89,21 @@ class Raster:
 
     def read(self, window: Window | None = None) -> np.ndarray:
         """Height × width × bands, as a viewer shows it."""
+        pixels = self.read_colours(window)
+        if self.black is None:
+            return pixels
+        viewed = ~pixels if pixels.dtype == bool else self.black - pixels
+        if self.alpha:
+            viewed[..., -1] = pixels[..., -1]
+        return viewed
+
+    def read_colours(self, window: Window | None = None) -> np.ndarray:
+        """Like `read`, but never inverted: tifffile and ImageJ tag masks as min-is-white, and mean the values."""
         stored = self.read_stored(window)
         return stored if self.palette is None else self.palette.take(stored[..., 0], axis=0, mode="clip")
 
     def read_stored(self, window: Window | None = None) -> np.ndarray:
-        """Like `read`, but a palette image gives its indices."""
+        """Like `read_colours`, but a palette image gives its indices."""
         try:
             return self.decode(window or self.whole)
         except (BadFile, MemoryError):

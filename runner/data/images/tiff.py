@@ -84,6 +84,7 @@ def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> 
         alpha=len(pages) == 1 and bool(key.extrasamples) and key.extrasamples[-1] in (1, 2),
         lossy=key.compression in _JPEG_CODECS,
         palette=_palette(key) if has_palette else None,
+        black=_largest_value(key) if key.photometric == _WHITE_IS_ZERO and dtype.kind in "bu" else None,
         nodata=_nodata(key),
         orientation=orientation,
         geo_tags=geo_tags,
@@ -132,12 +133,14 @@ def _is_cmyk(page: Any) -> bool:
     return bool(page.photometric == _CMYK and page.samplesperpixel >= 4 and page.dtype.kind == "u")
 
 
+def _largest_value(page: Any) -> int:
+    return int(2**page.bitspersample - 1) if isinstance(page.bitspersample, int) else 255
+
+
 def _as_viewed(pixels: np.ndarray, page: Any) -> np.ndarray:
-    top = 2**page.bitspersample - 1 if isinstance(page.bitspersample, int) else 255
+    top = _largest_value(page)
     if page.photometric == _PALETTE and pixels.dtype == bool:
         return pixels.astype(np.uint8)
-    if page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind in "bu":
-        return ~pixels if pixels.dtype == bool else top - pixels
     if _is_cmyk(page):
         light = top - pixels[..., :4].astype(np.float64)
         colour = np.rint(light[..., :3] * light[..., 3:] / top).astype(pixels.dtype)

@@ -4,11 +4,13 @@ import math
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from runner.config.schema.data import FeaturesConfig
 from runner.data.array_files import is_array_name, open_arrays
 from runner.data.images.raster import BadFile, Raster, ReadOptions
 from runner.data.listing import Listed, Request, list_files, split_among
@@ -54,10 +56,14 @@ class _Row:
 
 def list_samples(request: Request) -> list[Sample]:
     data = request.data
+    if data.dataset and data.files:
+        raise refusal("key-unused", "data.dataset and data.files both name the data", "remove one, as with ~data.files")
     if data.dataset:
         files = [Listed(str(_keras_set(data.dataset, request.cache)), data.dataset, None, 0)]
     else:
         files = list_files(data.files, "data.files", request, is_array_name)
+        paths = {file.path for file in files}  # some tools keep the archive beside what they unpacked
+        files = [file for file in files if not (file.path.endswith(".gz") and file.path[:-3] in paths)]
     arrays = _by_role(files, request)
     samples: list[Sample] = []
     for (role, part, split), images in arrays.items():
@@ -71,30 +77,50 @@ def list_samples(request: Request) -> list[Sample]:
 
 def _by_role(files: list[Listed], request: Request) -> dict[tuple[str, str, str | None], _Array]:
     """Arrays by role, by what else their name says, and by split."""
-    declared = {"image": request.data.features.image, "target": request.data.features.target}
-    found, seen = {}, []
+    candidates, unused = defaultdict(list), []
     for file in files:
         try:
             members = open_arrays(file.path, request.cache)
         except BadFile as error:
             raise refusal("bad-file", f"{file.path}: {error}", "write it again", [file.path]) from error
         for member, values in members.items():
-            name = f"{file.relative}:{member}" if member else file.relative
-            seen.append(f"{name} {values.shape}")
-            own = member or file.relative.rpartition("/")[2]
-            words = _words(own)
-            for role, usual in _ROLE_WORDS.items():
-                marks = set(_words(declared[role] or "")) or usual
-                if marks <= set(words) if declared[role] else marks & set(words):
-                    rest = [word for word in _words(name) if word not in marks | _ROLE_WORDS["image"]]
-                    part = " ".join(word for word in rest if word not in _ROLE_WORDS["target"])
-                    split = split_among(words) or file.split or split_among(_words(name))
-                    found[role, part, split] = _Array(name, values, f"{file_stamp(file.path)}:{member}")
-                    break
-    if not any(role == "image" for role, _, _ in found):
+            array = _Array(f"{file.relative}:{member}".rstrip(":"), values, f"{file_stamp(file.path)}:{member}")
+            if key := _key(file, member, request.data.features):
+                candidates[key].append(array)
+            else:
+                unused.append(f"{array.name} {values.shape}")
+    if not any(role == "image" for role, _, _ in candidates):
+        seen = unused + [f"{each.name} {each.values.shape}" for found in candidates.values() for each in found]
         fix = "name them with data.features.image and data.features.target"
         raise refusal("array-names", "no array is named like images (x, images)", fix, seen)
-    return found
+    if unused:
+        message = f"{counted(len(unused), 'array')} not named like images or targets, and not used"
+        request.findings.note("array-names", message, files=unused)
+    return {key: _only(key[0], found, request.task) for key, found in candidates.items()}
+
+
+def _key(file: Listed, member: str, declared: FeaturesConfig) -> tuple[str, str, str | None] | None:
+    """The role is read from the array's own name, or failing that from its folder's."""
+    *folders, name = file.relative.split("/")
+    own, everything = _words(member or name), _words(f"{file.relative} {member}")
+    for words in (own, [] if member else _words(" ".join(folders[-1:]))):
+        for role, usual in _ROLE_WORDS.items():
+            marks = set(_words(getattr(declared, role) or ""))
+            if marks <= set(words) if marks else usual & set(words):
+                part = " ".join(word for word in everything if word not in marks.union(*_ROLE_WORDS.values()))
+                return role, part, split_among(own) or file.split or split_among(everything)
+    return None
+
+
+def _only(role: str, found: list[_Array], task: str) -> _Array:
+    """Of `labels` and `masks`, the one that the task can learn from."""
+    wants_images = role == "image" or task != "classification"
+    fitting = [each for each in found if (each.values.ndim >= 3) == wants_images] or found
+    if len(fitting) > 1:
+        names = [each.name for each in fitting]
+        fix = f"choose, as with data.features.{role}={re.split('[:/]', names[0])[-1]}"
+        raise refusal("array-names", f"{' and '.join(names)} may each be the {role}s", fix)
+    return fitting[0]
 
 
 def _words(name: str) -> list[str]:
@@ -105,6 +131,8 @@ def _words(name: str) -> list[str]:
 def _samples(images: _Array, targets: _Array | None, split: str | None, request: Request) -> list[Sample]:
     if targets is None:
         raise refusal("array-names", f"{images.name} has no array of targets", "name it with data.features.target")
+    if request.task != "classification" and _is_one_sample(images.values, targets.values, request):
+        images, targets = (replace(each, values=each.values[None]) for each in (images, targets))
     images = _as_images(images, request)
     count = len(images.values)
     if targets.values.shape[:1] != (count,):
@@ -118,6 +146,14 @@ def _samples(images: _Array, targets: _Array | None, split: str | None, request:
         raise refusal("task-source", message, "set task=classification")
     targets = _as_images(targets, request)
     return [Sample(f"{images.name}#{i}", (_Row(images, i),), _Row(targets, i), split=split) for i in range(count)]
+
+
+def _is_one_sample(image: np.ndarray, target: np.ndarray, request: Request) -> bool:
+    """Height × width × bands looks like a set of thin grey images, but for its target or its few bands."""
+    if image.ndim != 3 or request.data.shape == image.shape[1:]:
+        return False
+    size = image.shape[1:] if request.data.channels_first else image.shape[:2]
+    return target.shape == size or (target.shape[:2] == size and image.shape[2] <= 4 < image.shape[1])
 
 
 def _as_images(array: _Array, request: Request) -> _Array:
@@ -143,7 +179,7 @@ def _labels(array: _Array) -> list[str]:
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
         values = values.argmax(axis=1)
     if values.ndim == 1 and values.dtype.kind in "SU":
-        return list(values.astype(str).tolist())
+        return [each.decode(errors="backslashreplace") if isinstance(each, bytes) else each for each in values.tolist()]
     if values.ndim != 1 or values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values % 1 == 0)).all():
         message = f"{array.name} ({array.values.dtype}, shape {array.values.shape}) is not one class per image"
         raise refusal("array-shape", message, "save whole numbers, names or one-hot rows, or choose another task")

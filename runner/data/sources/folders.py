@@ -15,10 +15,8 @@ def list_samples(request: Request) -> list[Sample]:
     files = list_files(request.data.root, "data.root", request)
     folders = {file: file.relative.split("/")[:-1] for file in files}
     # A class may be called `test`; it is a split only beside `train`.
-    has_splits = any(file.split == "train" for file in files)
-    if has_splits and _train_is_a_class(folders):
-        has_splits = False
-    labels = _labels(folders, has_splits, several_roots=len(request.data.root) > 1)
+    has_splits = any(file.split == "train" for file in files) and not _train_is_a_class(folders)
+    labels = _labels(folders, has_splits)
 
     trained = {labels[file] for file in files if file.split != "test"}
     tested = {labels[file] for file in files if file.split == "test"}
@@ -43,11 +41,14 @@ def _train_is_a_class(folders: dict[Listed, list[str]]) -> bool:
     )
 
 
-def _labels(folders: dict[Listed, list[str]], has_splits: bool, several_roots: bool) -> dict[Listed, str | None]:
+def _labels(folders: dict[Listed, list[str]], has_splits: bool) -> dict[Listed, str | None]:
     """The first folder that is neither a split nor a wrapper around everything."""
-    names = {file: _after_split(parts) if has_splits else parts for file, parts in folders.items()}
-    if several_roots and all(len(parts) > 1 for parts in names.values()):
-        names = {file: parts[1:] for file, parts in names.items()}
+    if has_splits:
+        names = {file: _after_split(parts) for file, parts in folders.items()}
+    elif all("/" in file.inner for file in folders):
+        names = {file: file.inner.split("/")[:-1] for file in folders}  # each root holds class folders
+    else:
+        names = folders
     while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
         names = {file: parts[1:] for file, parts in names.items()}
     return {file: parts[0] if parts else None for file, parts in names.items()}
@@ -57,4 +58,7 @@ def _after_split(parts: list[str]) -> list[str]:
     position = next((index for index, name in enumerate(parts) if split_named(name)), None)
     if position is None:
         return parts
-    return parts[position + 1 :] or parts[:position][-1:]  # train/cat or cat/train
+    below = parts[position + 1 :]
+    if len(below) > 1 and below[0] == parts[position]:
+        below = below[1:]  # train/train/cat, as unpacking an archive leaves it
+    return below or parts[:position][-1:]  # train/cat or cat/train

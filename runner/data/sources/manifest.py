@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from runner import storage
 from runner.data import run_length
-from runner.data.listing import Request, is_image_name, list_files, split_named
+from runner.data.images import is_image_name
+from runner.data.listing import Request, list_files, split_in, split_named
 from runner.data.sample import File, Pixels, Sample
 from runner.data.tables import Table, read_table
 from runner.findings import Findings, choose_from, refusal
@@ -21,6 +23,7 @@ IMAGE_COLUMNS = ("image", "image_path", "image_file", "image_name", "img", "path
 ID_COLUMNS = ("image_id", "id")
 MASK_COLUMNS = ("mask", "mask_path", "mask_file", "rle", "rle_mask", "encoded_pixels", "encoding", "segmentation")
 LABEL_COLUMNS = ("label", "class", "class_name", "class_id", "category")
+_NO_LABEL = ("", "NaN", "nan", "#N/A", "<NA>", "NULL")  # how pandas, spreadsheets and databases write a gap
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class _Row:
     group: str | None
 
 
+class _BadRow(Exception):
+    pass
+
+
 class _Finder:
     """Turns a cell into a file: as written, with forward slashes, or by a name that is unique."""
 
@@ -40,6 +47,12 @@ class _Finder:
         self.folders = [storage.localize(folder, request.cache) for folder in folders] or [str(table.parent)]
         self.bases = [*self.folders, str(table.parent)]
         self.key, self.request = key, request
+
+    def file(self, cell: str) -> File:
+        paths = self.find(cell)
+        if len(paths) != 1:
+            raise _BadRow(f"{cell[:200]!r} matches {counted(len(paths), 'file')}" if cell else "a cell is empty")
+        return File(paths[0])
 
     def find(self, cell: str) -> list[str]:
         cell = cell.replace("\\", "/")
@@ -79,21 +92,29 @@ def list_samples(request: Request) -> list[Sample]:
     if isinstance(data.images, dict) or not data.manifest:
         fix = "set data.manifest=TABLE; to stack rasters, list their columns in data.columns.image"
         raise refusal("data-missing", "data=manifest needs a table, and data.images to be a folder", fix)
-    found: list[tuple[list[str], Sample]] = []
-    for location in data.manifest:
-        if storage.is_remote(location) and not data.images:
-            storage.localize(posixpath.dirname(location), request.cache)
-        path = Path(storage.localize(location, request.cache))
-        if not path.is_file():
-            raise refusal("data-missing", f"data.manifest: there is no file {location}", "correct data.manifest")
-        rows = _read_rows(path, request)
-        if len(data.manifest) > 1:
-            rows = [replace(row, split=row.split or split_named(path.stem)) for row in rows]
-        found += _samples(_without_unlabelled_test(rows, request), path, data.images, request)
-    root = os.path.commonpath([os.path.dirname(paths[0]) for paths, _ in found]) if found else ""
-    return _once_each(
-        [replace(sample, id=Path(paths[0]).relative_to(root).as_posix()) for paths, sample in found], request
-    )
+    paths = [_local_table(location, request) for location in data.manifest]
+    tables = {path: _read_rows(path, request) for path in paths}
+    if len(tables) > 1:
+        root = os.path.commonpath(paths)
+        for path, rows in tables.items():
+            named = split_in(path.relative_to(root).as_posix())
+            tables[path] = [replace(row, split=row.split or named) for row in rows]
+    tables = {path: _without_unlabelled_test(rows, request) for path, rows in tables.items()}
+    # All tables together, so that a class has one value in every split.
+    values = _run_values([row for rows in tables.values() for row in rows], request)
+    found = [each for path, rows in tables.items() for each in _samples(rows, path, data.images, values, request)]
+    root = os.path.commonpath([os.path.dirname(image) for image, _ in found]) if found else ""
+    named_samples = [replace(sample, id=Path(image).relative_to(root).as_posix()) for image, sample in found]
+    return _once_each(named_samples, request)
+
+
+def _local_table(location: str, request: Request) -> Path:
+    if storage.is_remote(location) and not request.data.images:
+        storage.localize(posixpath.dirname(location), request.cache)
+    path = storage.localize(location, request.cache)
+    if not os.path.isfile(path):
+        raise refusal("data-missing", f"data.manifest: there is no file {location}", "correct data.manifest")
+    return Path(path)
 
 
 def _read_rows(path: Path, request: Request) -> list[_Row]:
@@ -103,7 +124,9 @@ def _read_rows(path: Path, request: Request) -> list[_Row]:
     images = [_column(table, "image", name, (*IMAGE_COLUMNS, *ID_COLUMNS)) for name in columns.image or [None]]
     target = _column(table, "target", columns.target, usual_targets)
     label = _column(table, "label", columns.label, LABEL_COLUMNS)
-    split = _column(table, "split", columns.split, ("split", "subset"))
+    if request.task == "classification" and columns.label and not columns.target:
+        target = label
+    split = _column(table, "split", columns.split, ("split", "subset", "set", "partition"))
     group = _column(table, "group", columns.group, ("group",))
     if target is None:
         message = f"{path} has no target column; it has {', '.join(table.header)}"
@@ -143,35 +166,38 @@ def _without_unlabelled_test(rows: list[_Row], request: Request) -> list[_Row]:
     return [row for row in rows if row.split != "test"]
 
 
-def _samples(rows: list[_Row], table: Path, folders: Sequence[str], request: Request) -> list[tuple[list[str], Sample]]:
+def _samples(
+    rows: list[_Row], table: Path, folders: Sequence[str], run_values: dict[str, int], request: Request
+) -> list[tuple[str, Sample]]:
+    """Each row's sample, still without an id, and the path of its image."""
     images = _Finder(table, folders, "data.images", request)
     targets = _Finder(table, request.data.targets, "data.targets", request)
-    has_runs = request.task == "segmentation" and any(run_length.looks_like_runs(row.target) for row in rows)
     has_labels = request.task == "classification"
-    if rows and not has_runs and not has_labels and not any(targets.find(row.target) for row in rows[:50]):
+    if rows and not run_values and not has_labels and not any(targets.find(row.target) for row in rows[:50]):
         message = f"task={request.task} needs target images, and {rows[0].where} has {rows[0].target[:60]!r}"
         fix = "set data.targets to their folder" if is_image_name(rows[0].target) else "set task=classification"
         raise refusal("task-source", message, fix)
-    values = _run_values(rows, request) if has_runs else {}
+
+    def sample_of(row: _Row) -> tuple[str, Sample]:
+        files = tuple(map(images.file, row.images))
+        target: Pixels | None = None
+        if has_labels and row.target in _NO_LABEL:
+            raise _BadRow(f"the label is {row.target or 'empty'}")
+        if run_values:
+            if row.label not in run_values and run_length.looks_like_runs(row.target):
+                raise _BadRow("its runs have no class")
+            runs = ((run_values.get(row.label, 0), row.target),)
+            target = run_length.RunLengthMask(row.where, files[0], runs, request.data.rle)
+        elif not has_labels:
+            target = targets.file(row.target)
+        return files[0].path, Sample("", files, target, row.target if has_labels else None, row.split, row.group)
 
     samples, bad = [], []
     for row in rows:
-        wanted = [(images, cell) for cell in row.images] + [(targets, row.target)] * (not has_runs and not has_labels)
-        matches = [finder.find(cell) if cell else [] for finder, cell in wanted]
-        problems = [
-            f"{cell!r} matches {counted(len(paths), 'file')}" if cell else "a cell is empty"
-            for (_, cell), paths in zip(wanted, matches, strict=True)
-            if len(paths) != 1
-        ] + ["the label is empty"] * (has_labels and not row.target)
-        if problems:
-            bad.append(f"{row.where}: {problems[0]}")
-            continue
-        paths = [each[0] for each in matches]
-        files = tuple(map(File, paths[: len(row.images)]))
-        target: Pixels | None = None if has_labels else File(paths[-1])
-        if has_runs:
-            target = run_length.RunLengthMask(row.where, files[0], ((values[row.label], row.target),), request.data.rle)
-        samples.append((paths, Sample("", files, target, row.target if has_labels else None, row.split, row.group)))
+        try:
+            samples.append(sample_of(row))
+        except _BadRow as error:
+            bad.append(f"{row.where}: {error}")
     if bad:
         message = f"{counted(len(bad), 'row')} without a usable file or label (looked in {images.folders[0]})"
         request.leave_out("table-row", message, "correct them, or set data.images to the images' folder", bad)
@@ -179,14 +205,17 @@ def _samples(rows: list[_Row], table: Path, folders: Sequence[str], request: Req
 
 
 def _run_values(rows: list[_Row], request: Request) -> dict[str, int]:
-    """The mask value that each class of run-length rows is painted with."""
-    names = sorted({row.label for row in rows if row.label}, key=natural_order)
-    if all(name.isascii() and name.isdigit() and 0 < int(name[:9]) < 2**16 for name in names):
-        return {"": 1} | {name: int(name) for name in names}
+    """The mask value that each class of run-length rows is painted with; empty if the targets are not runs."""
+    with_runs = [row for row in rows if request.task == "segmentation" and run_length.looks_like_runs(row.target)]
+    if not any(row.label for row in with_runs):
+        return {"": 1} if with_runs else {}
+    names = sorted({row.label for row in with_runs if row.label}, key=natural_order)
+    if all(re.fullmatch(r"0*[1-9][0-9]{0,3}(\.0)?", name) for name in names):
+        return {name: int(float(name)) for name in names}
     values = {name: value for value, name in enumerate(names, 1)}
     listed = ", ".join(f"{value} is {name}" for name, value in values.items())
     request.findings.note("mask-values", f"in the run-length masks 0 is the background, {listed}")
-    return {"": 1} | values
+    return values
 
 
 def _once_each(samples: list[Sample], request: Request) -> list[Sample]:

@@ -27,7 +27,11 @@ def list_samples(request: Request) -> list[Sample]:
     for key in listed:
         listed[key], targets = _apart(listed[key], targets, request)
     (_, images), *other_layers = listed.items()
-    images = _without_unlabelled_test(images, targets, request)
+    if _test_is_unlabelled(images, targets):
+        count = sum(file.split == "test" for file in images)
+        request.findings.note("test-unlabelled", f"left out {counted(count, 'test image')} without targets")
+        images = _without_test(images)
+        other_layers = [(key, _without_test(files) or files) for key, files in other_layers]
 
     partners = [partners_of(images, files, key, request) for key, files in [*other_layers, ("data.targets", targets)]]
     samples = []
@@ -57,15 +61,15 @@ def _apart(images: list[Listed], targets: list[Listed], request: Request) -> tup
     raise refusal("pairing", message, "give each a glob, such as data.targets='FOLDER/*_mask.png'")
 
 
-def _without_unlabelled_test(images: list[Listed], targets: list[Listed], request: Request) -> list[Listed]:
-    tests = [file for file in images if file.split == "test"]
-    if not tests or len(tests) == len(images) or any(file.split == "test" for file in targets):
-        return images
+def _test_is_unlabelled(images: list[Listed], targets: list[Listed]) -> bool:
+    if not 0 < len(_without_test(images)) < len(images) or any(file.split == "test" for file in targets):
+        return False
     found = pairing.pair([file.relative for file in images], [file.relative for file in targets])
-    if any(images[index].split == "test" for index in found.pairs):
-        return images
-    request.findings.note("test-unlabelled", f"left out {counted(len(tests), 'test image')} without targets")
-    return [file for file in images if file.split != "test"]
+    return not any(images[index].split == "test" for index in found.pairs)
+
+
+def _without_test(files: list[Listed]) -> list[Listed]:
+    return [file for file in files if file.split != "test"]
 
 
 def _pair(images: Sequence[Listed], others: Sequence[Listed]) -> pairing.Pairing:

@@ -18,7 +18,7 @@ from runner.config.schema import DataConfig
 from runner.data import records
 from runner.data.images import is_encoded, open_stream
 from runner.data.images.raster import BadFile, Raster, ReadOptions
-from runner.data.listing import Request, list_files, split_among
+from runner.data.listing import Request, list_files, split_in
 from runner.data.sample import Sample, file_stamp
 from runner.data.unpacking import derived
 from runner.findings import choose_from, refusal
@@ -33,7 +33,8 @@ _SHAPE_FIX = "set data.shape=[HEIGHT,WIDTH,CHANNELS] and data.dtype to what was 
 
 
 def is_record_name(name: str) -> bool:
-    return bool(re.search(r"\.(tfrecords?|tfrec|records?|tfr)\b|-\d+-of-\d+", name.lower()))
+    is_sidecar = name.lower().endswith((".idx", ".index", ".tfindex", ".json", ".txt", ".md5", ".crc"))
+    return not is_sidecar and bool(re.search(r"\.(tfrecords?|tfrec|records?|tfr)\b|-\d+-of-\d+", name.lower()))
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,13 @@ def _shape(features: dict[str, Any], data: DataConfig) -> tuple[int, ...] | None
         return next((each.astype(int).tolist() for each in found if isinstance(each, np.ndarray)), [])
 
     stored = numbers("shape") or [number for names in _SIZE_FEATURES for number in numbers(*names)[:1]]
-    return data.shape or (tuple(stored) if len(stored) in (2, 3) and min(stored) > 0 else None)
+    own = tuple(stored) if len(stored) in (2, 3) and min(stored) > 0 else None
+    if own and len(own) == 3 and data.channels_first and numbers("shape"):
+        own = (*own[1:], own[0])
+    if own and data.shape and own[:2] != data.shape[:2] and math.prod(own[:2]) == math.prod(data.shape[:2]):
+        reason = f"the record says it is {own[0]}×{own[1]}, and data.shape says {data.shape[0]}×{data.shape[1]}"
+        raise BadFile(reason, "record-shape", f"set data.shape=[{','.join(map(str, own[:2] + data.shape[2:]))}]")
+    return data.shape or own
 
 
 def _raster(
@@ -93,6 +100,8 @@ def _raster(
     if values is None or not len(values):
         raise BadFile(f"the record has no feature {name}")
     if isinstance(values, list):
+        if len(values) > 1:
+            raise BadFile(f"the feature holds {len(values)} strings, not one image", "record-features", "write one")
         content = values[0]
         if is_encoded(content) and not (shape and len(content) == math.prod(shape) * np.dtype(dtype or "u1").itemsize):
             return open_stream(io.BytesIO(content), options)
@@ -117,7 +126,7 @@ def _raster(
 def list_samples(request: Request) -> list[Sample]:
     samples, bad = [], []
     for file in list_files(request.data.files, "data.files", request, is_record_name):
-        split = file.split or split_among(re.split(r"[^A-Za-z]+", os.path.basename(file.path)))
+        split = file.split or split_in(os.path.basename(file.path))
         try:
             samples += _samples_in(file.path, file.relative, split, request)
         except (BadFile, OSError, EOFError, zlib.error) as error:
@@ -190,7 +199,7 @@ def _label(features: dict[str, Any], name: str) -> str:
     values = features.get(name, [])
     if isinstance(values, np.ndarray) and len(values) > 1 and sorted(values)[-2:] == [0, 1] and values.min() == 0:
         return str(values.argmax())
-    if len(values) != 1 or (isinstance(values, list) and len(values[0]) > 1000):
+    if len(values) != 1 or (isinstance(values, list) and not 0 < len(values[0]) <= 1000):
         raise BadFile(f"a record's feature {name} is not one label")
     if isinstance(values, list):
         return str(values[0].decode(errors="backslashreplace"))
