@@ -1,0 +1,46 @@
+"""Stands in for gcloud: records each call, keeps queued resources as files, and copies to and from the emulator."""
+
+import json
+import os
+import sys
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+
+def copy(source, target):
+    server = os.environ["STORAGE_EMULATOR_HOST"]
+    bucket, _, name = (source if source.startswith("gs://") else target).removeprefix("gs://").partition("/")
+    name = urllib.parse.quote(name, safe="")
+    if source.startswith("gs://"):
+        with urllib.request.urlopen(f"{server}/download/storage/v1/b/{bucket}/o/{name}?alt=media") as response:
+            Path(target).write_bytes(response.read())
+    else:
+        url = f"{server}/upload/storage/v1/b/{bucket}/o?uploadType=media&name={name}"
+        request = urllib.request.Request(url, Path(source).read_bytes(), {"Content-Type": "application/octet-stream"})
+        urllib.request.urlopen(request).close()
+
+
+def main(words):
+    cloud = Path(os.environ["FAKE_CLOUD"])
+    with (cloud / "calls.jsonl").open("a") as calls:
+        calls.write(json.dumps(words) + "\n")
+    match words:
+        case ["storage", "cp", source, target]:
+            copy(source, target)
+        case ["compute", "tpus", "queued-resources", "create", name, *flags]:
+            script = next(flag for flag in flags if flag.startswith("--metadata-from-file=")).split("=", 2)[2]
+            (cloud / "startup-script").write_bytes(Path(script).read_bytes())
+            with (cloud / f"{name}.state").open("x") as state:
+                state.write("WAITING_FOR_RESOURCES")
+        case ["compute", "tpus", "queued-resources", "list", *_]:
+            states = {f"projects/p/locations/z/queuedResources/{f.stem}": f.read_text() for f in cloud.glob("*.state")}
+            print(json.dumps([{"name": name, "state": {"state": state}} for name, state in states.items()]))
+        case ["compute", "tpus", "queued-resources", "delete", name, *_]:
+            (cloud / f"{name}.state").unlink()
+        case _:
+            sys.exit(f"unknown command: {words}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,163 @@
+"""What is refused before any queue, and what is staged. Needs no server."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from runner.config import stored
+from runner.config.compose import load_config
+from runner.machine import Gpu
+from tests.submit.jobs import AWKWARD, own_package
+from tests.submit.servers import output
+from tests.support import TINY, write_pairs
+
+SLURM = ["submit=slurm"]
+KUBERNETES = ["submit=kubernetes", "submit.image=runner", "submit.volumes.all=/"]
+CLOUD_TPU = ["submit=cloud_tpu", "submit.project=p", "submit.zone=z", "device.type=v5e-8"]
+ONLINE = "tracking.offline=false"
+
+
+@pytest.fixture
+def job():
+    return [*write_pairs(), *TINY]
+
+
+def directives(folder):
+    lines = (folder / "job.sbatch").read_text().splitlines()
+    return {line.removeprefix("#SBATCH ") for line in lines if line.startswith("#SBATCH")}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "code", "said"),
+    [
+        ([], "submit-setting", "submit=slurm"),
+        (["submit=slurn"], "config-value", "did you mean submit.kind=slurm"),
+        ([*SLURM, "submit.image=runner"], "key-unused", "submit=kubernetes"),
+        ([*SLURM, "batch.size=7", "submit.workers=2"], "batch-divisible", "2 replicas"),
+        ([*SLURM, "device=gpu", "device.replicas=3", "submit.workers=2"], "device-replicas", "device.replicas=4"),
+        ([*SLURM, "device.replicas=4", "submit.workers=2"], "device-replicas", "device.replicas=2"),
+        ([*SLURM, "device.type=v3-8"], "submit-device", "submit=cloud_tpu"),
+        ([*SLURM, "submit.options.gres=gpu:1"], "submit-device", "device=gpu"),
+        ([*SLURM, "submit.time=4h"], "config-value", "4:00:00"),
+        ([*SLURM, "submit.time=1:00"], "config-value", "60 seconds"),
+        ([*SLURM, "submit.memory=32"], "config-value", "32G"),
+        ([*SLURM, "submit.partition=a\nreboot"], "config-value", "line break"),
+        ([*SLURM, "submit.options.nodes=2"], "config-value", "submit.workers"),
+        ([*SLURM, "submit.setup=echo 'open"], "config-value", "not valid shell"),
+        ([*SLURM, "submit.setup=pip install https://me:hunter2@example.invalid/a"], "submit-secret", "$TOKEN"),
+        ([*SLURM, "-m", "optimizer.lr=interval(0.1,0.2)"], "submit-sweep", "runner sweep"),
+        ([*SLURM, "-m", "submit.workers=1,2"], "submit-sweep", "share their resources"),
+        ([*SLURM, "-m", "model.filters=0,-1"], "config-value", "model.filters=0"),
+        ([*KUBERNETES, "-m", "seed=1,2"], "submit-sweep", "submit=slurm"),
+        (["submit=kubernetes"], "submit-setting", "submit.image"),
+        (["submit=kubernetes"], "submit-unreachable", "data.images=gs://BUCKET/images"),
+        (["submit=kubernetes"], "submit-unreachable", "output.root=gs://BUCKET/runs"),
+        ([*KUBERNETES, ONLINE], "submit-unreachable", "tracking.offline=true"),
+        ([*KUBERNETES, ONLINE, "tracking.uri=http://127.0.0.1:5000"], "submit-unreachable", "127.0.0.1"),
+        ([*KUBERNETES, ONLINE, "tracking.uri=https://me:hunter2@example.invalid"], "submit-secret", "submit.secret"),
+        ([*KUBERNETES, "submit.namespace=My Team"], "config-value", "lower case"),
+        ([*KUBERNETES, "device.type=v3-8"], "submit-device", "GKE has no v3-8"),
+        ([*KUBERNETES, "device.type=v5e-8", "submit.workers=2"], "submit-device", "submit.workers=1"),
+        (["submit=cloud_tpu"], "submit-setting", "submit.zone"),
+        (["submit=cloud_tpu"], "submit-device", "device.type=v5e-8"),
+        ([*CLOUD_TPU, "device.type=v4-32"], "submit-device", "device.type=v4-8"),
+        (["submit=cloud_tpu", "device=cpu"], "submit-device", "for a CPU"),
+        ([*CLOUD_TPU, "output.dir=s3://bucket/run"], "submit-unreachable", "output.dir=gs://"),
+    ],
+)
+def test_refused(refusals, job, overrides, code, said):
+    errors = refusals(*job, *overrides, "--dry-run")
+    assert any(each["code"] == code and said in each["message"] + each["fix"] for each in errors), errors
+    assert "hunter2" not in str(errors)
+    assert not Path("runs").exists()
+
+
+def test_the_plan_is_for_the_target_and_not_for_this_machine(stage, job, monkeypatch):
+    monkeypatch.setattr("runner.machine.find_gpus", lambda: (Gpu("T4", 7.5, "0"),) * 3)
+    assert load_config(stage(*job, *SLURM) / "job.yaml").device.kind == "cpu"
+    folder = stage(*job, *SLURM, "device=gpu", "submit.workers=2")
+    assert load_config(folder / "job.yaml").device.replicas == 2
+    assert {"--nodes=2", "--ntasks=2", "--gres=gpu:1"} <= directives(folder)
+
+
+def test_a_clusters_own_spelling_replaces_the_request_for_gpus(stage, job):
+    folder = stage(*job, *SLURM, "device.type=a100", "device.replicas=2", "submit.options.gres=gpu:a100_80g:2")
+    assert [each for each in directives(folder) if "gpu" in each] == ["--gres=gpu:a100_80g:2"]
+
+
+@pytest.mark.parametrize(("time", "warning"), [("2", 30), ("4:00", 60), ("1-0", 120)])
+def test_the_warning_comes_before_the_time_limit(stage, job, time, warning):
+    assert f"--signal=USR1@{warning}" in directives(stage(*job, *SLURM, f"submit.time={time}"))
+
+
+def test_an_array_leaves_out_refused_points(stage, job):
+    folder = stage(*job, *SLURM, "-m", "batch.size=2,3,0,4", "submit.setup=module load cuda")
+    assert "--array=0-1,3" in directives(folder)
+    third = load_config(folder / "3/job.yaml")
+    assert (third.batch.size, third.output.dir) == (4, str(folder.parent / "3"))
+    output(Path(sys.executable).with_name("shellcheck"), folder / "job.sbatch")
+
+
+def test_a_grid_may_be_in_the_job_file(stage, job):
+    Path("job.yaml").write_text("submit: slurm\nsweep: {params: {seed: [1, 2, 3]}}\n")
+    assert "--array=0-2" in directives(stage("job.yaml", *job, "-m"))
+
+
+def test_a_files_settings_stay_when_the_target_is_chosen_on_the_command_line(stage, job):
+    Path("job.yaml").write_text("submit: {partition: long, time: 12:00:00}\n")
+    assert {"--partition=long", "--time=12:00:00"} <= directives(stage("job.yaml", *job, *SLURM))
+
+
+def test_the_staged_job_is_the_same_job_with_only_the_code_it_uses(stage, job):
+    job += [own_package(), f"tracking.experiment={AWKWARD}"]
+    folder = stage(*job, *SLURM)
+    staged = load_config(folder / "job.yaml")
+    assert stored.identity_keys(staged) == stored.identity_keys(load_config(None, job))
+    assert staged.train.loss[0].name == f"{folder}/code/0/lab/losses.py:doubled"
+    assert staged.tracking.experiment == AWKWARD
+    copied = {str(file.relative_to(folder / "code/0/lab")) for file in folder.rglob("*.py")}
+    assert copied == {"__init__.py", "version.py", "losses.py", "parts/__init__.py", "parts/scale.py"}
+
+
+def test_no_password_is_staged(stage, job, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:hunter2@example.invalid")
+    folder = stage(*job, *SLURM, ONLINE)
+    assert not [file for file in folder.iterdir() if "hunter2" in file.read_text()]
+    assert load_config(folder / "job.yaml").tracking.offline
+
+
+def test_a_cache_that_a_pod_cannot_reach_is_left_out(stage, job, tmp_path_factory, tmp_path):
+    target = ["submit=kubernetes", "submit.image=runner", f"submit.volumes.data={tmp_path}"]
+    folder = stage(*job, *target, f"cache.dir={tmp_path_factory.mktemp('elsewhere')}")
+    config_map = next(yaml.safe_load_all((folder / "kubernetes.yaml").read_text()))
+    assert config_map["data"]["job.yaml"] == (folder / "job.yaml").read_text()
+    assert load_config(folder / "job.yaml").cache.dir is None
+
+
+def test_another_jobs_folder_is_refused_before_the_queue(refusals, job):
+    Path("run").mkdir()
+    Path("run/identity.json").write_text('{"format": 1, "keys": {"seed": 5}}')
+    (error,) = refusals(*job, *SLURM, "output.dir=run")
+    assert error["code"] == "run-differs"
+
+
+def test_a_missing_program_is_refused(refusals, job, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    (error,) = refusals(*job, *SLURM)
+    assert (error["code"], error["message"]) == ("submit-program", "sbatch is not on the PATH")
+
+
+@pytest.mark.parametrize("name", ["status", "logs", "cancel"])
+def test_a_folder_without_a_submission_is_refused(cli, name):
+    assert "error[run-missing]" in cli(name, ".", code=2).err
+    Path("submit").mkdir()
+    Path("submit/submission.json").write_text('{"format": 2}')
+    assert "error[run-format]" in cli(name, ".", code=2).err
+
+
+@pytest.mark.slow
+def test_without_quick_the_users_code_is_tried_first(cli, job):
+    Path("losses.py").write_text("def broken(targets, logits):\n    raise ValueError('no')\n")
+    assert "error[code-fails]" in cli("submit", *job, *SLURM, "train.loss=losses.py:broken", "--dry-run", code=2).err

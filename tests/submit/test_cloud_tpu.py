@@ -1,0 +1,174 @@
+"""With a recording gcloud and the GCS emulator. The startup script really runs."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from runner import storage
+from tests.submit.jobs import AWKWARD, own_package
+from tests.submit.servers import output
+from tests.support import TINY, wait_for, write_pairs
+
+pytestmark = pytest.mark.slow
+
+
+def write_program(path, line):
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
+class Cloud:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def calls(self):
+        return [json.loads(line) for line in (self.folder / "calls.jsonl").read_text().splitlines()]
+
+    def tpus(self):
+        return [file.stem for file in self.folder.glob("*.state")]
+
+    def set_state(self, state):
+        (file,) = self.folder.glob("*.state")
+        file.write_text(state)
+
+    def boot(self, arguments=""):
+        """Runs the startup script as on a new machine, with this Python in place of the TPU environment."""
+        self.set_state("ACTIVE")
+        write_program(self.folder / "python", f'exec {shlex.quote(sys.executable)} "$@" {arguments}')
+        (machine := self.folder / "machine").mkdir(exist_ok=True)
+        own = {"RUNNER_TPU_PYTHON": self.folder / "python", "RUNNER_CACHE_DIR": machine / "cache", "TMPDIR": machine}
+        return subprocess.Popen(["bash", self.folder / "startup-script"], cwd=machine, env=os.environ | own)
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    (folder := tmp_path / "cloud").mkdir()
+    fake = Path(__file__).with_name("gcloud.py")
+    write_program(folder / "gcloud", f'exec {shlex.join([sys.executable, "-IS", str(fake)])} "$@"')
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("FAKE_CLOUD", str(folder))
+    monkeypatch.setattr("runner.submit.syncing.sync", lambda *_: None)  # slow, and tested with the buckets
+    return Cloud(folder)
+
+
+@pytest.fixture(scope="module")
+def data(gs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_pairs(folder)
+    storage.upload(folder, f"{gs}/data")
+    return [f"data.images={gs}/data/images", f"data.targets={gs}/data/masks"]
+
+
+@pytest.fixture
+def job(gs, data, tmp_path):
+    target = ["submit=cloud_tpu", "submit.project=p", "submit.zone=z", "device.type=v5e-8"]
+    return [*data, *TINY, *target, f"output.root={gs}/{tmp_path.name}", "--quick", "--json"]
+
+
+def state_of(cli, submitted):
+    (run,) = cli("status", submitted["dir"], "--json").json["runs"]
+    return run["state"], run["detail"]
+
+
+def assert_deleted_last(cloud, name):
+    delete = ["compute", "tpus", "queued-resources", "delete", name, "--project=p", "--zone=z"]
+    assert [call for call in cloud.calls() if "list" not in call][-1] == [*delete, "--force", "--quiet", "--async"]
+    assert cloud.tpus() == []
+
+
+def test_the_request_is_valid_and_agrees_with_the_command(cli, cloud, job):
+    from google.cloud.tpu_v2.types import QueuedResource
+
+    submitted = cli("submit", *job, "submit.spot=true", "submit.service_account=me@example.invalid").json
+    name, files = submitted["id"], Path(submitted["files"])
+    request = QueuedResource.from_json((files / "request.json").read_text())
+    (spec,) = request.tpu.node_spec
+    assert "spot" in request
+    assert (spec.parent, spec.node.accelerator_type) == ("projects/p/locations/z", "v5litepod-8")
+    assert spec.node.metadata["startup-script"] == (cloud.folder / "startup-script").read_text()
+    assert cloud.calls()[-1][3:] == [
+        "create",
+        name,
+        f"--node-id={spec.node_id}",
+        "--project=p",
+        "--zone=z",
+        f"--accelerator-type={spec.node.accelerator_type}",
+        f"--runtime-version={spec.node.runtime_version}",
+        "--spot",
+        f"--service-account={spec.node.service_account.email}",
+        "--metadata-from-file=startup-script=startup.sh",
+    ]
+    output(Path(sys.executable).with_name("shellcheck"), files / "startup.sh")
+
+
+def test_the_tpu_trains_with_the_staged_package_then_deletes_itself(cli, cloud, job, gs):
+    folder = f"{gs}/{AWKWARD.replace('#', '')}"
+    where = "submit.setup=PYTHONPATH=package $RUNNER_TPU_PYTHON -c 'import runner; print(runner.__file__)'"
+    submitted = cli("submit", *job, own_package(), where, f"output.dir={folder}").json
+    assert state_of(cli, submitted) == ("queued", "WAITING_FOR_RESOURCES")
+    for local in ("lab", submitted["files"]):
+        shutil.rmtree(local)
+    assert cloud.boot("device=cpu").wait() == 0, cli("logs", folder).out
+    assert_deleted_last(cloud, submitted["id"])
+    assert state_of(cli, submitted) == ("finished", "exit code 0")
+    assert storage.exists(f"{folder}/model.keras")
+    log = cli("logs", folder).out
+    assert "/package/runner/__init__.py" in log
+    assert f"finished: {folder}" in log
+    assert not list(Path().rglob("expanded"))
+
+
+@pytest.mark.parametrize(
+    ("setup", "code", "said"),
+    [
+        ("echo ready", 2, "this machine has no TPU"),
+        ("no-such-program", 127, "no-such-program: command not found"),
+        ("trap - EXIT; echo leaving; exit 3", 3, "leaving"),
+    ],
+)
+def test_a_failure_deletes_the_tpu_too(cli, cloud, job, setup, code, said):
+    submitted = cli("submit", *job, f"submit.setup={setup}").json
+    assert cloud.boot().wait() == code
+    assert_deleted_last(cloud, submitted["id"])
+    assert state_of(cli, submitted) == ("failed", f"exit code {code}")
+    assert said in cli("logs", submitted["dir"]).out
+
+
+def test_a_shutdown_reaches_the_job_and_the_next_attempt_starts_clean(cli, cloud, job, tmp_path):
+    job += [f"submit.setup=trap 'exit 75' TERM; touch {tmp_path}/up; while true; do sleep 0.1; done"]
+    submitted = cli("submit", *job).json
+    script = cloud.boot()
+    wait_for(Path("up").exists, "the script")
+    script.terminate()
+    assert script.wait() == 75
+    assert_deleted_last(cloud, submitted["id"])
+    assert state_of(cli, submitted) == ("interrupted", "exit code 75")
+    assert cli("submit", *job).json["dir"] == submitted["dir"]
+    assert state_of(cli, submitted) == ("queued", "WAITING_FOR_RESOURCES")
+
+
+def test_a_preempted_tpu_is_replaced_and_cancel_deletes_it(cli, cloud, job):
+    submitted = cli("submit", *job, "submit.spot=true").json
+    cloud.set_state("ACTIVE")
+    assert cli("submit", *job, code=2).json["findings"][0]["code"] == "run-locked"
+    cloud.set_state("SUSPENDED")
+    assert state_of(cli, submitted)[0] == "interrupted"
+    assert cli("submit", *job, "submit.spot=true").json["dir"] == submitted["dir"]
+    assert [call[3] for call in cloud.calls() if call[3] != "list"] == ["create", "delete", "create"]
+    cli("cancel", submitted["dir"])
+    assert cloud.tpus() == []
+    assert state_of(cli, submitted)[0] == "cancelled"
+
+
+def test_a_dry_run_calls_nothing_and_uploads_nothing(cli, cloud, job):
+    staged = cli("submit", *job, "--dry-run").json
+    assert Path(staged["files"], "startup.sh").exists()
+    assert not storage.exists(staged["dir"])
+    assert not (cloud.folder / "calls.jsonl").exists()
+    assert state_of(cli, staged)[0] == "staged"

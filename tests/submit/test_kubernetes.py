@@ -1,0 +1,149 @@
+"""Against a real API server. It has no controllers, so these tests play the kubelet."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from runner.machine import Cluster, find_cluster
+from tests.submit.jobs import AWKWARD, own_package
+from tests.submit.servers import output
+from tests.support import TINY, result_of, write_pairs
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("kubernetes")]
+
+
+@pytest.fixture
+def job(tmp_path):
+    target = ["submit=kubernetes", "submit.image=example.invalid/runner:1", f"submit.volumes.shared={tmp_path}"]
+    return [*write_pairs(), *TINY, *target, "--quick", "--json"]
+
+
+def stored(kind, name):
+    return json.loads(output("kubectl", "get", kind, name, "--ignore-not-found", "--output=json") or "null")
+
+
+def pod_of(submitted):
+    return stored("job", submitted["id"])["spec"]["template"]["spec"]
+
+
+def set_status(kind, name, status):
+    output("kubectl", "patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
+
+
+def mount(pod, folder):
+    """Lays the ConfigMap out as its volume says."""
+    volume = pod["volumes"][0]["configMap"]
+    content = stored("configmap", volume["name"])
+    files = {key: text.encode() for key, text in content["data"].items()}
+    files |= {key: base64.b64decode(text) for key, text in content.get("binaryData", {}).items()}
+    for item in volume["items"]:
+        (folder / item["path"]).parent.mkdir(parents=True, exist_ok=True)
+        (folder / item["path"]).write_bytes(files[item["key"]])
+
+
+def test_the_container_command_trains_from_the_config_map_alone(cli, job, tmp_path):
+    run = tmp_path / f"{AWKWARD} $(HOME)"
+    submitted = cli("submit", *job, own_package(), f"output.dir={run}").json
+    pod = pod_of(submitted)
+    (container,) = pod["containers"]
+    assert container["volumeMounts"][0]["mountPath"] == container["workingDir"]
+    assert pod["volumes"][1]["persistentVolumeClaim"] == {"claimName": "shared"}
+    assert container["volumeMounts"][1]["mountPath"] == str(tmp_path)
+    mount(pod, tmp_path / "pod")
+    for file in (run / "submit/code").rglob("*.py"):
+        assert (tmp_path / "pod" / file.relative_to(run / "submit")).read_bytes() == file.read_bytes()
+    shutil.rmtree("lab")
+
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(container["command"], cwd="pod", env=os.environ | {"PATH": path}, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert result_of(run)["status"] == "finished"
+    assert b"doubled" in done.stdout
+
+
+def test_workers_find_each_other_through_a_headless_service(cli, job):
+    name = cli("submit", *job, "submit.workers=3").json["id"]
+    spec, service = stored("job", name)["spec"], stored("service", name)["spec"]
+    assert (spec["completionMode"], spec["completions"], spec["parallelism"]) == ("Indexed", 3, 3)
+    assert service["clusterIP"] == "None"
+    assert service["selector"].items() <= spec["template"]["metadata"]["labels"].items()
+    assert spec["template"]["spec"]["subdomain"] == name
+    index, tf_config = spec["template"]["spec"]["containers"][0]["env"]
+    assert "job-completion-index" in index["valueFrom"]["fieldRef"]["fieldPath"]
+    cluster = find_cluster({"TF_CONFIG": tf_config["value"].replace(f"$({index['name']})", "2")})
+    assert cluster == Cluster(tuple(f"{name}-{each}.{name}:2222" for each in range(3)), 2)
+    preempted, saved = spec["podFailurePolicy"]["rules"]
+    assert (preempted["action"], preempted["onPodConditions"][0]["type"]) == ("Ignore", "DisruptionTarget")
+    assert (saved["action"], saved["onExitCodes"]["values"]) == ("Ignore", [75])
+
+
+def test_gpus_are_shared_among_the_workers(cli, job):
+    asked = ["device.type=a100", "device.replicas=4", "submit.workers=2", "submit.cpus=8", "submit.memory=32G"]
+    pod = pod_of(cli("submit", *job, *asked, "submit.secret=keys", "submit.service_account=trainer").json)
+    assert pod["containers"][0]["resources"]["limits"] == {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "2"}
+    assert pod["nodeSelector"] == {"cloud.google.com/gke-accelerator": "nvidia-tesla-a100"}
+    assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "keys"}}]
+    assert pod["serviceAccountName"] == "trainer"
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "topology", "chips"),
+    [("v5e-8", "tpu-v5-lite-podslice", "2x4", "8"), ("v4-8", "tpu-v4-podslice", "2x2x1", "4")],
+)
+def test_a_tpu_pod_takes_every_chip_of_its_node(cli, job, kind, label, topology, chips):
+    pod = pod_of(cli("submit", *job, f"device.type={kind}", "submit.spot=true", "submit.node_selector.pool=y").json)
+    assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": chips}
+    assert pod["nodeSelector"] == {
+        "cloud.google.com/gke-tpu-accelerator": label,
+        "cloud.google.com/gke-tpu-topology": topology,
+        "cloud.google.com/gke-spot": "true",
+        "pool": "y",
+    }
+
+
+def test_status_follows_the_pods_and_cancel_removes_everything(cli, job):
+    submitted = cli("submit", *job, "submit.workers=2").json
+    name, folder = submitted["id"], submitted["dir"]
+
+    def state():
+        (run,) = cli("status", folder, "--json").json["runs"]
+        return run["state"], run["detail"]
+
+    assert state() == ("queued", "no pod yet")
+    output("kubectl", "run", "worker", "--image=example.invalid/runner:1", f"--labels=job-name={name}")
+    set_status("pod", "worker", {"conditions": [{"type": "PodScheduled", "status": "False", "message": "no GPU"}]})
+    assert state() == ("queued", "no GPU")
+    set_status("pod", "worker", {"phase": "Running"})
+    assert state() == ("running", "")
+    assert cli("submit", *job, "submit.workers=2", code=2).json["findings"][0]["code"] == "run-locked"
+    assert "==> worker <==" in cli("logs", folder).out
+
+    cli("cancel", folder)
+    assert [stored(kind, name) for kind in ("job", "service", "configmap")] == [None] * 3
+    output("kubectl", "delete", "pod", "worker")
+    assert state() == ("cancelled", "")
+    assert "==> worker <==" in cli("logs", folder).out
+
+
+def test_a_failed_job_is_replaced_when_submitted_again(cli, job):
+    submitted = cli("submit", *job).json
+    name, before = submitted["id"], stored("job", submitted["id"])["metadata"]
+    conditions = [{"type": each, "status": "True", "message": "exit 1"} for each in ("FailureTarget", "Failed")]
+    set_status("job", name, {"startTime": before["creationTimestamp"], "conditions": conditions})
+    assert cli("status", submitted["dir"]).out.startswith(f"failed: kubernetes job {name}\nexit 1")
+    assert cli("submit", *job).json["id"] == name
+    assert stored("job", name)["metadata"]["uid"] != before["uid"]
+
+
+def test_what_the_server_rejects_leaves_nothing_behind(refusals, job):
+    before = output("kubectl", "get", "configmaps", "--output=name")
+    (error,) = refusals(*job, "submit.node_selector.pool='not a label'")
+    assert error["code"] == "submit-failed"
+    assert "not a label" in error["files"][0]
+    assert output("kubectl", "get", "configmaps", "--output=name") == before

@@ -1,0 +1,133 @@
+"""Against a real Slurm."""
+
+import shlex
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.submit.jobs import AWKWARD, pausing
+from tests.submit.servers import output
+from tests.support import TINY, result_of, wait_for, write_pairs
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slurm")]
+
+
+@pytest.fixture
+def job():
+    return [*write_pairs(), *TINY, "submit=slurm", "--quick", "--json"]
+
+
+def has_ended(submitted):
+    time.sleep(0.5)  # each question is a process
+    return not output("squeue", "--noheader", f"--jobs={submitted['id']}")
+
+
+def wait_until_ended(submitted):
+    wait_for(lambda: has_ended(submitted), "the job to end", 900)
+
+
+def wait_until_paused(cli, submitted):
+    wait_for(lambda: Path("paused").exists() or has_ended(submitted), "the fourth step", 900)
+    assert Path("paused").exists(), cli("logs", submitted["dir"]).out
+
+
+def test_a_signalled_array_task_requeues_alone_and_ends_as_an_unbroken_run(cli, job):
+    import mlflow
+
+    # Two points that train alike, and one that is refused. Only the first is interrupted.
+    setup = f"submit.setup=if ((SLURM_ARRAY_TASK_ID == 0)); then export PAUSE={Path('paused').absolute()}; fi"
+    submitted = cli("submit", *job, *pausing(), setup, "submit.time=30", "-m", "train.keep_checkpoints=2,0,3").json
+    folder, task = submitted["dir"], f"{submitted['id']}_0"
+    Path("pause.py").write_text("raise RuntimeError('edited while it was queued')")
+    wait_until_paused(cli, submitted)
+    output("scancel", "--signal=USR1", task)
+    wait_until_ended(submitted)
+
+    broken, unbroken = result_of(f"{folder}/0"), result_of(f"{folder}/2")
+    assert broken["weights_sha256"] == unbroken["weights_sha256"]
+    assert "Restarts=1" in output("scontrol", "show", "job", task)
+    assert "Restarts=0" in output("scontrol", "show", "job", f"{submitted['id']}_2")
+    log = cli("logs", folder).out
+    assert f"requeueing {task}" in log
+    assert f"resuming {folder}/0 from step 4" in log
+    assert f"finished: {folder}/2" in log
+
+    assert not Path("mlflow.db").exists()
+    status = cli("status", folder, "--json").json
+    assert status["state"] == "finished"
+    assert [(run["overrides"], run["state"], run["steps"]) for run in status["runs"]] == [
+        (["train.keep_checkpoints=2"], "finished", 6),
+        (["train.keep_checkpoints=0"], "refused", 0),
+        (["train.keep_checkpoints=3"], "finished", 6),
+    ]
+    assert f"val/miou {broken['metrics']['val/miou']:.4f}" in cli("status", folder).out
+    client = mlflow.MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
+    runs = client.search_runs([client.get_experiment_by_name("runner").experiment_id])
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    children = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+    assert [run.data.metrics["test/miou"] for run in children] == [broken["metrics"]["test/miou"]] * 2
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+def test_two_workers_are_cancelled_without_a_requeue_and_finish_when_submitted_again(cli, job, monkeypatch):
+    monkeypatch.setenv("PAUSE", str(Path("paused").absolute()))
+    monkeypatch.setattr("runner.submit.syncing.sync", lambda *_: None)  # slow, and tested above
+    job += [*pausing(), "submit.workers=2"]
+    first = cli("submit", *job).json
+    folder = first["dir"]
+    wait_until_paused(cli, first)
+    assert cli("status", folder, "--json").json["state"] == "running"
+    assert cli("submit", *job, code=2).json["findings"][0]["code"] == "run-locked"
+    assert f"cancelled slurm job {first['id']}" in cli("cancel", folder).out
+    wait_until_ended(first)
+    assert "Restarts=0" in output("scontrol", "show", "job", first["id"])
+    status = cli("status", folder, "--json").json
+    assert (status["state"], status["runs"][0]["steps"]) == ("cancelled", 4)
+
+    second = cli("submit", *job).json
+    wait_until_ended(second)
+    assert second["dir"] == folder
+    assert cli("status", folder, "--json").json["state"] == "finished", cli("logs", folder).out
+    assert result_of(folder)["steps"] == 6
+    assert "2 on 2 workers" in cli("logs", folder).out
+    assert cli("submit", *job, f"output.dir={folder}").json["id"] is None
+
+
+def test_values_stay_text(cli, job, tmp_path):
+    folder = tmp_path / f"{AWKWARD}\n#SBATCH --hold"
+    # With its job file gone, the job shows where it looked.
+    setup = f"submit.setup=rm {shlex.quote(str(folder))}/submit/job.yaml"
+    Path("job.yaml").write_text(f"submit:\n  options:\n    comment: |-\n      {AWKWARD} \\n\n")
+    submitted = cli("submit", "job.yaml", *job, setup, f"output.dir={folder}").json
+    wait_until_ended(submitted)
+    assert f"Comment={AWKWARD} \\n" in output("scontrol", "show", "job", submitted["id"])
+    assert f"{folder}/submit/job.yaml cannot be read" in cli("logs", folder).out
+    assert cli("status", folder, "--json").json["state"] == "failed"
+    assert not list(tmp_path.rglob("expanded"))
+
+
+def test_a_failing_setup_line_ends_the_job(cli, job):
+    submitted = cli("submit", *job, "submit.setup=no-such-module load cuda").json
+    wait_until_ended(submitted)
+    assert cli("status", submitted["dir"]).out.startswith(f"failed: slurm job {submitted['id']}")
+    assert "no-such-module: command not found" in cli("logs", submitted["dir"]).out
+    assert not Path(submitted["dir"], "result.json").exists()
+
+
+def test_a_queued_job_has_its_resources_and_can_be_cancelled(cli, job):
+    asked = ["submit.cpus=2", "submit.memory=1.5G", "submit.time=1-12", "submit.options.hold=true"]
+    submitted = cli("submit", *job, *asked).json
+    shown = output("scontrol", "show", "job", submitted["id"]).split()
+    assert {"CPUs/Task=2", "MinMemoryNode=1.50G", "TimeLimit=1-12:00:00"} <= set(shown)
+    (run,) = cli("status", submitted["dir"], "--json").json["runs"]
+    assert (run["state"], run["detail"]) == ("queued", "PENDING: JobHeldUser")
+    cli("cancel", submitted["dir"])
+    assert cli("status", submitted["dir"], "--json").json["state"] == "cancelled"
+    assert "nothing was queued or running" in cli("cancel", submitted["dir"]).out
+
+
+def test_what_sbatch_rejects_is_refused_in_its_words(refusals, job):
+    (error,) = refusals(*job, "submit.partition=nowhere")
+    assert error["code"] == "submit-failed"
+    assert "invalid partition specified: nowhere" in error["files"][0]
