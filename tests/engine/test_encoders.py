@@ -1,0 +1,56 @@
+import keras
+import numpy as np
+import pytest
+
+from runner.models.network import build_network
+from tests.support import quick, refused, require, write_classes, write_pairs
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    """Published weights, and keras-hub's own model of them."""
+    import huggingface_hub
+    import keras_hub
+
+    try:
+        folder = huggingface_hub.snapshot_download(
+            "timm/resnet18.a1_in1k", allow_patterns=["config.json", "*.safetensors"]
+        )
+    except OSError as error:
+        require(False, f"the model hub cannot be reached: {error}")
+    return folder, keras_hub.models.Backbone.from_preset(folder)
+
+
+def encoder_of(job):
+    return build_network(job.plan)[0].get_layer("encoder")
+
+
+def test_photos_are_scaled_once_as_the_encoder_expects(resnet):
+    folder, backbone = resnet
+    data = [*write_classes(size=(32, 32)), f"model.encoder={folder}"]
+    job = quick(*data)
+    x = next(iter(job.dataset("val")))[0]
+    raw = next(iter(quick(*data, "data.normalize=none").dataset("val")))[0].numpy()
+    expected = backbone((raw / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
+    np.testing.assert_allclose(encoder_of(job)(x)[-1], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("bands", [1, 4, 13])
+def test_any_band_count_sees_a_grey_image_as_the_original_does(resnet, bands):
+    folder, backbone = resnet
+    job = quick(*write_pairs(bands=bands, size=(32, 32)), f"model.encoder={folder}")
+    grey = np.random.default_rng(0).normal(size=(2, 32, 32, 1)).astype(np.float32)
+    expected = keras.Model(backbone.input, backbone.pyramid_outputs["P4"])(grey.repeat(3, -1))
+    assert job.plan.normalize == "standard"
+    np.testing.assert_allclose(encoder_of(job)(grey.repeat(bands, -1))[-1], expected, atol=1e-3)
+
+
+def test_an_encoder_by_name_is_built_channels_first_for_an_old_gpu(resnet):
+    job = quick(*write_pairs(size=(32, 32)), "model.encoder=resnet18", "device=gpu", "device.type=p100")
+    assert encoder_of(job).output[1].shape == (None, 64, 8, 8)
+
+
+def test_an_unknown_encoder_is_refused():
+    assert "did you mean resnet18" in refused("encoder", *write_pairs(), "model.encoder=resnet_18").fix

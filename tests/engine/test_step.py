@@ -1,0 +1,162 @@
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from sklearn import metrics
+
+import runner
+from runner.config.schema import Component
+from runner.engine import optimizers
+from runner.engine.step import Computation
+from runner.tasks.objective import Objective
+from runner.tasks.scores import ClassScores, ValueScores
+from tests.support import TINY, quick, write_classes, write_pairs
+from tests.tensors import take_steps
+
+RNG = np.random.default_rng(0)
+IDS, LOGITS = RNG.integers(0, 3, (2, 5, 5), np.int32), RNG.normal(size=(2, 5, 5, 3)).astype(np.float32)
+WEIGHT = (RNG.random((2, 5, 5)) > 0.3).astype(np.float32)
+CHANCES = np.exp(LOGITS) / np.exp(LOGITS).sum(-1, keepdims=True)
+RIGHT = np.take_along_axis(CHANCES, IDS[..., None], -1)[..., 0]
+
+
+def mean_loss(name, targets, outputs, class_weights=None, std=None, **args):
+    total, weight = Objective([Component(name=name, args=args)], [], class_weights, std).loss(
+        *map(tf.constant, (targets, outputs, WEIGHT))
+    )
+    return float(total / weight)
+
+
+def test_class_losses_have_their_textbook_values_over_the_counted_pixels():
+    def mean(values):
+        return pytest.approx(np.average(values, weights=WEIGHT), rel=1e-5)
+
+    assert mean_loss("cross_entropy", IDS, LOGITS) == mean(-np.log(RIGHT))
+    assert mean_loss("focal", IDS, LOGITS, gamma=3) == mean(-((1 - RIGHT) ** 3) * np.log(RIGHT))
+    assert mean_loss("cross_entropy", IDS, LOGITS, [1, 0, 5]) == mean(-np.log(RIGHT) * np.array([1, 0, 5])[IDS])
+    smoothed = keras.losses.categorical_crossentropy(np.eye(3)[IDS], LOGITS, from_logits=True, label_smoothing=0.1)
+    assert mean_loss("cross_entropy", IDS, LOGITS, label_smoothing=0.1) == mean(smoothed)
+    actual, predicted = (each * WEIGHT[..., None] for each in (np.eye(3)[IDS], CHANCES))
+    dice = (2 * (actual * predicted).sum((1, 2)) + 1) / ((actual + predicted).sum((1, 2)) + 1)
+    assert mean_loss("dice", IDS, LOGITS) == mean(1 - dice.mean(-1)[:, None, None] * np.ones((5, 5)))
+
+
+@pytest.mark.parametrize("name", ["mae", "mse", "huber"])
+def test_value_losses_are_in_standard_deviations_of_the_target(name):
+    expected = np.average(
+        getattr(keras.losses, {"mae": "mean_absolute_error", "mse": "mean_squared_error"}.get(name, name))(
+            CHANCES / 2, LOGITS / 2
+        ),
+        weights=WEIGHT,
+    )
+    assert mean_loss(name, CHANCES, LOGITS, std=[2.0] * 3) == pytest.approx(expected, rel=1e-5)
+
+
+def test_class_scores_agree_with_scikit_learn_and_leave_absent_classes_out():
+    scores, predicted = ClassScores("abcd", dense=True), LOGITS.argmax(-1)
+    for row in range(2):
+        scores.add(row, IDS[row], predicted[row], WEIGHT[row] > 0)
+    pair, found = (IDS[WEIGHT > 0], predicted[WEIGHT > 0]), scores.metrics()
+    assert scores.confusion.dtype == np.int64 and "iou/d" not in found
+    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
+    for name, reference in {"miou": "jaccard", "dice": "f1", "precision": "precision", "recall": "recall"}.items():
+        assert found[name] == pytest.approx(getattr(metrics, f"{reference}_score")(*pair, average="macro"))
+
+
+def test_psnr_is_a_mean_over_images_however_they_are_cut():
+    scores, everywhere = ValueScores(peak=10), np.ones(2, bool)
+    for sample, error in ((0, 1), (0, 1), (1, 0.1)):
+        scores.add(sample, np.zeros((2, 1)), np.full((2, 1), error), everywhere)
+    assert scores.metrics() == pytest.approx({"psnr": 30, "mae": 0.7, "mse": 0.67, "rmse": 0.67**0.5})
+
+
+@pytest.mark.parametrize(
+    "kind, reference",
+    [
+        ("adam", lambda: keras.optimizers.Adam(0.01, global_clipnorm=0.1)),
+        ("adamw", lambda: keras.optimizers.AdamW(0.01, weight_decay=0.05, global_clipnorm=0.1)),
+        ("sgd", lambda: keras.optimizers.SGD(0.01, momentum=0.9, global_clipnorm=0.1)),
+    ],
+)
+def test_the_step_trains_as_keras_does(kind, reference):
+    settings = ["optimizer.lr=0.01", "optimizer.schedule=constant", "optimizer.warmup=0", "optimizer.clip_norm=0.1"]
+    job = quick(*write_classes(), *TINY, f"optimizer={kind}", *settings, "batch.size=7", "model.norm=group")
+    state, _ = take_steps(job, 3)
+    computation, optimizer = Computation(job.plan), reference()
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    computation.network.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(True), jit_compile=False)
+    for x, y, _ in job.dataset("train").take(3):
+        computation.network.train_on_batch(x, y)
+    np.testing.assert_allclose(state["weights"], computation.variables.weights.read(), atol=2e-4)
+
+
+def test_the_rate_warms_up_and_then_follows_a_cosine():
+    optimizer = quick(*write_pairs(), "optimizer.lr=1", "optimizer.warmup=4").plan.optimizer
+    rates = [float(optimizers.learning_rate(optimizer, step, 24)) for step in (0, 3, 4, 14, 24)]
+    assert rates == pytest.approx([0.25, 1, 1, 0.5, 0], abs=1e-6)
+
+
+def test_accumulation_gives_the_update_of_the_whole_batch():
+    data = [*write_pairs(), *TINY, "model.norm=none", "optimizer=sgd", "batch.size=8"]
+    (whole, losses), (split, same_losses) = (take_steps(quick(*data, f"batch.accumulate={n}"), 2) for n in (1, 8))
+    np.testing.assert_allclose(split["weights"], whole["weights"], atol=1e-5)
+    assert same_losses == pytest.approx(losses, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model", [["model=unet", "model.upsampling=transposed"], ["model=fpn", "model.norm=group"], ["model=cnn"]]
+)
+def test_both_layouts_give_the_same_loss_under_xla(model):
+    data = write_classes(size=(18, 22)) if model == ["model=cnn"] else write_pairs(size=(18, 22))
+    data += [*TINY, "model.depth=2", *model, "device.jit=true"]
+    last, first = (quick(*data, f"device.layout=channels_{side}") for side in ("last", "first"))
+    assert Computation(first.plan).network.get_layer("encoder").layers[1].data_format == "channels_first"
+    losses = [take_steps(job, 2, jit=True)[1] for job in (last, first)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
+def test_float16_scales_the_loss_and_skips_an_update_that_overflows():
+    job = quick(*write_pairs(), *TINY, "device.precision=mixed_float16")
+    computation = Computation(job.plan)
+    assert computation.network.output.dtype == computation.network.get_layer("head").compute_dtype == "float32"
+    assert computation.network.get_layer("encoder").output[0].dtype == "float16"
+    start = computation.initial_state() | {"loss_scale": np.float32(2.0**40)}
+    skipped, _ = take_steps(job, 1, state=start)
+    np.testing.assert_array_equal(skipped["weights"], start["weights"])
+    assert skipped["loss_scale"] == 2.0**39
+    assert take_steps(job, 2)[1] == pytest.approx(take_steps(quick(*write_pairs(), *TINY), 2)[1], rel=0.02)
+
+
+def test_a_batch_without_any_weight_gives_no_nan():
+    job = quick(*write_pairs(), *TINY)
+    computation, (x, y, weight) = Computation(job.plan), next(iter(job.dataset("train")))
+    state = {name: tf.constant(value) for name, value in computation.initial_state().items()}
+    new, log = computation.update(state, computation.gradients(state, (x, y, 0 * weight), 0, False), False)
+    assert log["loss"] == 0
+    np.testing.assert_array_equal(new["weights"], state["weights"])
+
+
+def test_batch_norm_statistics_do_not_lag_in_a_short_run():
+    Path("net.py").write_text(
+        "from keras import Input, Sequential, layers\n"
+        "def build(input_shape, outputs):\n"
+        "    return Sequential([Input(input_shape), layers.BatchNormalization(), layers.Conv2D(outputs, 1)])\n"
+    )
+    data = [*write_pairs(), "data.normalize=none", "augment=none", "batch.size=7"]
+    job = runner.load(None, [*data, "model.builder=net.py:build"], quick=True)
+    moving_mean = take_steps(job, 4)[0]["buffers"][:3]
+    np.testing.assert_allclose(moving_mean, job.plan.scaling.mean, rtol=0.05)
+
+
+def test_dropout_differs_between_steps_and_replicas_and_repeats_for_the_same():
+    job = quick(*write_pairs(), *TINY, "model.dropout=0.5")
+    computation, batch = Computation(job.plan), next(iter(job.dataset("train")))
+    state = {name: tf.constant(value) for name, value in computation.initial_state().items()}
+    losses = [
+        float(computation.gradients(state | {"step": tf.constant(step)}, batch, replica, False)["loss"])
+        for step, replica in ((0, 0), (0, 0), (1, 0), (0, 1))
+    ]
+    assert losses[0] == losses[1] and len(set(losses)) == 3

@@ -1,0 +1,248 @@
+"""Predictions, scored by independent code, for each task."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from PIL import Image
+from sklearn.metrics import accuracy_score, jaccard_score
+
+import runner
+from runner.cli.main import run as run_command
+from runner.config.schema.data import RunLengthConfig
+from runner.data import run_length
+from runner.data.images.raster import Window
+from runner.inference import windows
+from tests.processes import started, wait_for_server
+from tests.support import TINY, free_port, quick, result_of, save, scene, write_classes
+
+pytestmark = pytest.mark.slow
+VALUES = np.array([10, 20, 30], np.uint8)
+PLACE = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500000, 0, -10, 4100000)}
+LEARNING = [*TINY, "train.epochs=5", "optimizer.lr=0.03"]
+
+
+def write_geo(path, index, size):
+    image, mask = scene(index, size, bands=4, classes=3)
+    image = image.astype(np.uint16) * 40 + 1
+    image[:3, :5] = 0
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(path, "w", "GTiff", size[1], size[0], 4, dtype="uint16", nodata=0, **PLACE) as file:
+        file.write(np.moveaxis(image, -1, 0))
+    return VALUES[mask]
+
+
+@pytest.fixture(scope="module")
+def tiled(tmp_path_factory):
+    """Segmentation in tiles, with chosen bands and a transform, trained channels first."""
+    home = tmp_path_factory.mktemp("tiled")
+    for index in range(10):
+        save(home / f"masks/{index}.png", write_geo(home / f"images/{index}.tif", index, (37, 45)))
+    data = [f"data.images={home}/images", f"data.targets={home}/masks", "data.size=16", "data.bands=[3,0,1]"]
+    more = ["transforms=[{ndvi:{nir:0,red:1}},gaussian]", "device.layout=channels_first", "tracking.offline=false"]
+    return quick(*data, *LEARNING, *more, f"tracking.uri={home}/store.db", f"output.dir={home}/run").train()
+
+
+@pytest.fixture(scope="module")
+def resized(tmp_path_factory):
+    """Image to image, from photos of several sizes to 16-bit targets."""
+    home = tmp_path_factory.mktemp("resized")
+    for index in range(20):
+        image, mask = scene(index, (24 + index % 3, 30))
+        save(home / f"images/{index}.png", image)
+        save(home / f"depth/{index}.png", mask.astype(np.uint16) * 3000 + 500)
+    data = ["task=image_to_image", f"data.images={home}/images", f"data.targets={home}/depth", "data.size=[16,20]"]
+    return quick(*data, *LEARNING, "model=fpn", f"output.dir={home}/run").train()
+
+
+NAMES = ("=1+1", "<img src=x onerror=alert(1)>", "café $x^$")
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    home = tmp_path_factory.mktemp("classifier")
+    data = write_classes(home / "images", names=NAMES, size=(20, 14))
+    return quick(*data, *LEARNING, "data.size=16", "data.fit=pad", f"output.dir={home}/run").train()
+
+
+def evaluated(run, capsys, *words):
+    capsys.readouterr()
+    assert run_command(["evaluate", str(run.dir), "--json", "--out", "scores", *words]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def ids_in_test(run):
+    return list(json.loads((run.dir / "splits/test.json").read_text())["samples"])
+
+
+def predict(run, *words, inputs=None, code=0):
+    assert (
+        run_command(["predict", str(run.dir), str(inputs or run.dir.parent / "images"), "--out", "out", *words]) == code
+    )
+
+
+@pytest.mark.parametrize("flips", [[], ["--flips"]])
+def test_predicted_masks_score_what_evaluate_says(tiled, capsys, flips):
+    predict(tiled, *flips)
+    predicted = np.stack([tifffile.imread(f"out/{name}") for name in ids_in_test(tiled)])
+    actual = np.stack([Image.open(tiled.dir.parent / f"masks/{name[:-4]}.png") for name in ids_in_test(tiled)])
+    has_data = predicted != 255
+    assert (~has_data).sum() == 15 * len(actual) and set(np.unique(predicted[has_data])) == set(VALUES)
+    expected = jaccard_score(actual[has_data], predicted[has_data], average="macro")
+    assert evaluated(tiled, capsys, *flips)["metrics"]["test/miou"] == pytest.approx(expected)
+    assert (tiled.metrics["test/miou"] == pytest.approx(expected)) != bool(flips) and expected > 0.5
+
+
+def test_predicted_images_score_what_evaluate_says_in_the_targets_units(resized, capsys):
+    predict(resized)
+    pairs = [
+        [np.array(Image.open(f"{each}/{name}")) for each in ("out", resized.dir.parent / "depth")]
+        for name in ids_in_test(resized)
+    ]
+    assert {predicted.dtype for predicted, _ in pairs} == {np.dtype(np.uint16)}
+    errors = [predicted.astype(float) - actual for predicted, actual in pairs]
+    found = evaluated(resized, capsys)["metrics"]
+    assert found["test/mae"] == pytest.approx(np.abs(np.concatenate(errors)).mean(), rel=1e-4)
+    assert found["test/psnr"] == pytest.approx(
+        np.mean([10 * np.log10(3000**2 / (e**2).mean()) for e in errors]), rel=1e-4
+    )
+    assert found["test/mae"] == pytest.approx(resized.metrics["test/mae"]) and found["test/mae"] < 400
+
+
+def test_predicted_classes_score_what_evaluate_says_and_names_stay_text(classifier, capsys):
+    predict(classifier)
+    header, *rows = csv.reader(Path("out/predictions.csv").read_text("utf-8-sig").splitlines())
+    assert not [cell for row in (header, *rows) for cell in row if cell.startswith("=")]
+    answers = {name.lstrip("'"): label.lstrip("'") for name, label, *_ in rows}
+    expected = accuracy_score([name.rpartition("/")[0] for name in answers], list(answers.values()))
+    everything = evaluated(classifier, capsys, f"data.root={classifier.dir.parent}/images")
+    assert everything["metrics"]["test/accuracy"] == pytest.approx(expected) and expected > 0.8
+    assert everything["evaluated"] == {"test": 30} and everything["findings"][-1]["code"] == "split-leak"
+    assert [sum(map(float, row[2:])) for row in rows] == pytest.approx([1] * 30, abs=1e-4)
+    page = (classifier.dir / "report.html").read_text()
+    assert "&lt;img src=x onerror" in page and "<img src=x" not in page
+
+
+def test_a_geotiff_keeps_its_place_and_nodata_and_the_extras_agree_with_it(tiled):
+    write_geo("new/deep/scene.tif", 77, (300, 21))
+    predict(tiled, "--probabilities", "--rle", inputs="new")
+    with rasterio.open("out/deep/scene.tif") as mask, rasterio.open("out/deep/scene.probabilities.tif") as chances:
+        for each in (mask, chances):
+            assert (each.crs, each.transform, each.shape) == (PLACE["crs"], PLACE["transform"], (300, 21))
+        assert mask.nodata == 255 and mask.block_shapes == [(256, 256)]
+        values = mask.read(1)
+        np.testing.assert_array_equal(VALUES[chances.read().argmax(0)][3:], values[3:])
+    for _, name, runs in list(csv.reader(Path("out/predictions.csv").read_text().splitlines()))[1:]:
+        np.testing.assert_array_equal(run_length.decode(runs, 300, 21, RunLengthConfig()), values == int(name))
+
+
+def test_an_ensemble_averages_its_runs(tiled):
+    other = runner.load(
+        tiled.dir / "config.yaml",
+        ["seed=1", "device=auto", "~device.layout", "data.size=24", "output.dir=other", *TINY],
+    ).train()
+    image = tiled.dir.parent / "images/0.tif"
+    assert run_command(["predict", str(tiled.dir), "other", str(image), "--out", "out", "--probabilities"]) == 0
+    each = [run.predict(runner.read_image(image), probabilities=True) for run in (tiled, other)]
+    np.testing.assert_allclose(tifffile.imread("out/0.probabilities.tif")[3:], np.mean(each, axis=0)[3:], atol=1e-5)
+
+
+def test_bad_files_are_named_and_the_rest_are_done(resized, capsys):
+    image = scene(0, (30, 30))[0]
+    for name in ("a.png", "a.jpg", "b.png"):
+        save(f"new/{name}", image)
+    save("new/bands.tif", scene(0, bands=5)[0])
+    save("new/deep.tif", image.astype(np.uint16))
+    Path("new/b.png").write_bytes(Path("new/b.png").read_bytes()[:200])
+    predict(resized, inputs="new", code=2)
+    said = capsys.readouterr().err
+    assert all(
+        words in said
+        for words in ("b.png: it cannot be decoded", "bands.tif: it has 5 bands", "deep.tif: it has 16-bit")
+    )
+    assert sorted(os.listdir("out")) == ["a.jpg.png", "a.png.png"]
+
+
+def test_inputs_and_training_targets_are_never_overwritten(resized):
+    for out in ("images", "depth"):
+        folder = resized.dir.parent / out
+        before = [path.read_bytes() for path in sorted(folder.iterdir())]
+        assert run_command(["predict", str(resized.dir), str(resized.dir.parent / "images"), "--out", str(folder)]) == 2
+        assert [path.read_bytes() for path in sorted(folder.iterdir())] == before
+
+
+@pytest.mark.parametrize("size", [(5, 7), (16, 16), (17, 40), (61, 29)])
+def test_blending_windows_gives_back_what_a_pointwise_model_says(size):
+    image = np.random.default_rng(0).random((*size, 2), np.float32)
+    strips = list(windows.blend(lambda part: image[part.slices], size, (16, 16), lambda batch: 3 * batch))
+    assert strips[-1][0] == Window(size[0] - len(strips[-1][1]), 0, len(strips[-1][1]), size[1])
+    np.testing.assert_allclose(np.concatenate([strip for _, strip in strips]), 3 * image, rtol=1e-5)
+
+
+def test_windows_that_disagree_leave_no_seam():
+    levels = iter(np.arange(99) % 2)
+
+    def forward(batch):
+        return np.stack([np.full((64, 64, 1), next(levels), np.float32) for _ in batch])
+
+    ((_, blended),) = windows.blend(lambda part: np.zeros((64, 400, 1)), (64, 400), (64, 64), forward)
+    assert np.ptp(blended) > 0.99 and np.abs(np.diff(blended, axis=1)).max() < 0.15
+
+
+OUTSIDE = """
+import sys
+sys.modules["runner"] = sys.modules["tensorflow_io"] = None
+import keras, numpy, tensorflow as tf
+for index, folder in enumerate(sys.argv[1:]):
+    keras.saving.load_model(f"{folder}/model.keras")
+    serve = tf.saved_model.load(f"{folder}/saved_model").signatures["serving_default"]
+    (answer,) = serve(tf.constant(numpy.load(f"in{index}.npy")[None], tf.float32)).values()
+    numpy.save(f"out{index}.npy", answer[0])
+"""
+
+
+def test_the_exports_give_the_same_answer_without_this_package(tiled, resized, classifier):
+    runs = (tiled, resized, classifier)
+    images = [
+        runner.read_image(next(p for p in sorted(run.dir.parent.glob("images/**/*")) if p.is_file())) for run in runs
+    ]
+    for index, image in enumerate(images):
+        np.save(f"in{index}.npy", image)
+    subprocess.run([sys.executable, "-c", OUTSIDE, *(run.dir for run in runs)], check=True, capture_output=True)
+    for index, (run, image) in enumerate(zip(runs, images, strict=True)):
+        np.testing.assert_allclose(
+            np.load(f"out{index}.npy"), run.predict(image, probabilities=True), rtol=1e-4, atol=1e-5
+        )
+
+
+def test_the_keras_file_takes_the_jobs_batches_in_float32_channels_last(tiled):
+    network = keras.saving.load_model(tiled.dir / "model.keras")
+    assert {getattr(layer, "data_format", "channels_last") for layer in network.layers} == {"channels_last"}
+    x, y, weight = next(iter(runner.load(tiled.dir / "config.yaml", quick=True).dataset("val")))
+    assert np.average(np.argmax(network(x), -1) == y, weights=weight) > 0.7
+
+
+def test_mlflow_serves_the_same_answer(tiled):
+    port, image = free_port(), runner.read_image(tiled.dir.parent / "images/0.tif")
+    serve = [sys.executable, "-m", "mlflow", "models", "serve", "--env-manager", "local", "--host", "127.0.0.1"]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{tiled.dir.parent}/store.db", "PATH": path}
+    model = f"runs:/{result_of(tiled.dir)['mlflow_run_id']}/model"
+    with started([*serve, "--port", port, "-m", model], "log", env=variables) as server:
+        wait_for_server(server, f"http://127.0.0.1:{port}/ping")
+        body = json.dumps({"inputs": [image.tolist()]}).encode()
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+        )
+        with urllib.request.urlopen(request) as response:
+            answer = json.load(response)["predictions"][0]
+    np.testing.assert_allclose(answer, tiled.predict(image, probabilities=True), atol=1e-5)

@@ -1,0 +1,121 @@
+import csv
+import json
+import signal
+from pathlib import Path
+
+import mlflow
+import pytest
+
+import runner
+from runner.cli.main import run
+from runner.machine import Gpu, Machine
+from runner.progress import Progress
+from runner.sweep import space
+from runner.sweep.definition import define, share_of
+from tests.processes import started
+from tests.support import RUNNER, TINY, command, result_of, wait_for, write_classes
+
+
+def test_commas_ranges_and_lists_make_a_grid_as_in_hydra():
+    points = space.grid_points(["seed=range(0,2)", "data.size=[8,8],[16,16]", "data.bands=[0,1]", "data.root=é (1)"])
+    assert [" ".join(point[2:]) for point in points] == [
+        f"seed={s} data.size=[{n},{n}]" for s in (0, 1) for n in (8, 16)
+    ]
+    assert points[0][:2] == ["data.bands=[0,1]", "data.root=é (1)"]
+
+
+def test_a_search_space_can_stand_in_the_job_file_and_overrides_beat_it():
+    Path("job.yaml").write_text(
+        "optimizer:\n  lr: tag(log, interval(1e-4, 1e-1))\n"
+        "sweep:\n  metric: val/loss\n  params:\n    model.filters: int(interval(2, 6))\n"
+        "    model.norm: [batch, none]\n    seed: range(0, 9)\n"
+    )
+    sweep = define("job.yaml", [*write_classes(), "seed=3", "model.depth=choice(1,2)"], [], False, Progress())
+    assert sweep.axes == [
+        space.Axis("optimizer.lr", low=1e-4, high=0.1, log=True),
+        space.Axis("model.filters", low=2, high=6, step=1),
+        space.Axis("model.norm", ("batch", "none")),
+        space.Axis("model.depth", ("1", "2")),
+    ]
+    assert (sweep.metric, sweep.direction) == ("val/loss", "min")
+
+
+@pytest.mark.parametrize(
+    "words, code",
+    [
+        (["sweep"], "sweep-space"),
+        (["sweep", "optimizer.lr=interval(1)"], "sweep-space"),
+        (["sweep", "optimizer.lr=tag(log,interval(0,1))"], "sweep-space"),
+        (["sweep", "optimizer.lrr=interval(0.1,1)"], "unknown-key"),
+        (["sweep", "seed=1,2", "sweep.metric=test/accuracy"], "sweep-metric"),
+        (["sweep", "seed=1,2", "data.split.val=0"], "sweep-metric"),
+        (["train", "-m", "optimizer.lr=interval(0.1,1)"], "sweep-space"),
+        (["train", "seed=1,2"], "override-syntax"),
+    ],
+)
+def test_a_sweep_that_cannot_work_is_refused_before_anything_starts(words, code, capsys):
+    assert run([*words, *write_classes()]) == 2
+    assert f"error[{code}]" in capsys.readouterr().err
+    assert not Path("runs").exists() and not Path("mlflow.db").exists()
+
+
+def test_parallel_trials_get_gpus_of_their_own():
+    machine = Machine(gpus=tuple(Gpu("A100", 8.0, str(index)) for index in range(4)))
+    assert [[gpu.id for gpu in share_of(machine, 2, slot).gpus] for slot in (0, 1)] == [["0", "1"], ["2", "3"]]
+
+
+@pytest.mark.slow
+def test_a_grid_records_a_refused_point_and_trains_the_rest():
+    words = ["train", "-m", *write_classes(), *TINY, "batch.size=4,400", "batch.drop_remainder=true", "--json"]
+    printed = json.loads(command(*words).stdout)
+    assert [(each["state"], each["values"]) for each in printed["trials"]] == [
+        ("finished", {"batch.size": "4"}),
+        ("refused", {"batch.size": "400"}),
+    ]
+    assert printed["trials"][0]["score"] == result_of(printed["trials"][0]["dir"])["metrics"]["val/accuracy"]
+
+
+CRASH = """
+import os, sys
+def in_trial_1(epoch, logs):
+    if sys.argv[-1] == "1":
+        os.abort()
+"""
+
+
+@pytest.mark.slow
+def test_a_search_with_a_crash_that_is_killed_halfway_ends_with_all_its_trials():
+    Path("crash.py").write_text(CRASH)
+    settings = [
+        *write_classes(),
+        *TINY,
+        "tracking.offline=false",
+        "train.epochs=5",
+        "train.callbacks=crash.py:in_trial_1",
+    ]
+    search = [
+        "optimizer.lr=tag(log,interval(1e-6,3e-2))",
+        "sweep.trials=12",
+        "sweep.parallel=2",
+        "sweep.metric=val/loss",
+    ]
+    words = ["sweep", *settings, *search, "output.dir=sweep", "cache.dir=cache"]
+    with started([*RUNNER, *words], "log") as first:
+        wait_for(lambda: Path("sweep/trial-005/metrics.jsonl").exists() or first.poll() is not None, "trial 5", 900)
+        first.send_signal(signal.SIGKILL)
+    command(*words)
+
+    rows = list(csv.DictReader(Path("sweep/trials.csv").read_text().splitlines()))
+    states = {int(row["trial"]): row["state"] for row in rows}
+    assert sorted(states) == list(range(12)) and states.pop(1) == "crashed"
+    assert set(states.values()) == {"finished", "pruned"}
+    scores = [float(row["val/loss"]) for row in rows if row["state"] == "finished"]
+    assert scores == sorted(scores) and Path("sweep/trials.png").exists()
+    assert runner.load("sweep/best.yaml", quick=True).plan.optimizer.lr == float(rows[0]["optimizer.lr"])
+    assert sum(path.is_dir() for path in Path("cache/prepared").iterdir()) == 2
+
+    client = mlflow.MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
+    runs = client.search_runs([client.get_experiment_by_name("runner").experiment_id])
+    parent = json.loads(Path("sweep/sweep.json").read_text())["mlflow_run_id"]
+    assert [each.data.tags.get("mlflow.parentRunId") for each in runs].count(parent) == 12 == len(runs) - 1
+    assert "RUNNING" not in {each.info.status for each in runs}

@@ -1,0 +1,66 @@
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from runner.runs.journal import history
+from tests.processes import loopback_only, started, wait_for_step
+from tests.support import RUNNER, TINY, quick, result_of, write_pairs
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    # 28 to train, so the last batch is incomplete; 6 to validate, which is fewer than the replicas.
+    data = write_pairs(tmp_path_factory.mktemp("data"), count=40, classes=3)
+    return [*data, *TINY, "model.norm=none", "batch.size=8", "batch.drop_remainder=false", "train.epochs=30"]
+
+
+@pytest.fixture(scope="module")
+def alone(settings, tmp_path_factory):
+    return quick(*settings, f"output.dir={tmp_path_factory.mktemp('run')}").train().dir
+
+
+def assert_same_training(folder, alone):
+    ours, theirs = (history(Path(each, "metrics.jsonl"))["val/loss"] for each in (folder, alone))
+    assert ours == pytest.approx(theirs, rel=1e-3)
+    assert result_of(folder)["metrics"]["val/loss"] == pytest.approx(result_of(alone)["metrics"]["val/loss"], rel=1e-3)
+
+
+def test_eight_replicas_train_like_one_even_after_tensorflow_has_started(settings, alone):
+    run = quick(*settings, "device=cpu", "device.replicas=8", "device.steps_per_call=3").train()
+    assert run.plan.replicas == 8
+    assert_same_training(run.dir, alone)
+
+
+@contextlib.contextmanager
+def two_workers(settings):
+    cluster = {"worker": ["127.0.0.1:23451", "127.0.0.1:23452"]}
+    with loopback_only() as prefix, contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                started(
+                    [*prefix, *RUNNER, "train", *settings, "output.dir=run"],
+                    f"worker{index}.log",
+                    env=os.environ
+                    | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})},
+                )
+            )
+            for index in (0, 1)
+        ]
+
+
+def test_two_workers_train_like_one_process_and_survive_the_loss_of_either(settings, alone):
+    for lost, step in ((1, 10), (0, 50)):
+        with two_workers(settings) as workers:
+            wait_for_step(workers[0], "run", step)
+            workers[lost].send_signal(signal.SIGKILL)
+            assert workers[1 - lost].wait(300) == 75, Path(f"worker{1 - lost}.log").read_text()
+    with two_workers(settings) as workers:
+        assert [each.wait(600) for each in workers] == [0, 0], Path("worker0.log").read_text()
+    assert "resuming" in Path("worker0.log").read_text() and "epoch" not in Path("worker1.log").read_text()
+    assert_same_training("run", alone)
