@@ -24,7 +24,8 @@ class Team:
     @functools.cached_property
     def _sum(self) -> Any:
         def on_replica(values: Any) -> Any:
-            return tf.distribute.get_replica_context().all_reduce("SUM", values)
+            # The copy lies on this replica's device. An argument lies on none, and cannot be reduced.
+            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values))
 
         def over_workers(values: Any) -> Any:
             summed = self.strategy.experimental_local_results(self.strategy.run(on_replica, (values,)))
