@@ -1,0 +1,33 @@
+"""python -m benchmarks [NAME…] [--rounds N] [--dir DIR]"""
+
+import argparse
+import contextlib
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+BENCHMARKS = {
+    "input": "input_speed:input_speed",
+    "unet": "training_speed:against_keras",
+    "loop": "training_speed:loop_overhead",
+    "cold": "commands:five_epochs_from_cold",
+    "check": "commands:first_check",
+    "refusal": "commands:refusal",
+    "files": "scale:many_files",
+    "scene": "scale:large_scene",
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
+parser.add_argument("--rounds", type=int, default=3, help="how often the two sides take turns")
+parser.add_argument("--dir", help="keep the generated data here; all of it needs about 12 GB")
+arguments = parser.parse_args()
+
+with contextlib.ExitStack() as stack:
+    folder = Path(arguments.dir or stack.enter_context(tempfile.TemporaryDirectory())).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["RUNNER_CACHE_DIR"] = str(folder / "cache")
+    for name in arguments.names or BENCHMARKS:
+        module, _, function = BENCHMARKS[name].partition(":")
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(folder, arguments.rounds)

@@ -1,0 +1,61 @@
+"""Generated data. Each set is written once per folder."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+BANDS = {"photometric": "minisblack", "planarconfig": "contig"}
+
+
+def _pair(seed):
+    rng = np.random.default_rng(seed)
+    mask = np.kron(rng.random((8, 8)) > 0.7, np.ones((32, 32), np.uint8))
+    return (mask[..., None] + rng.normal(2, 0.5, (256, 256, 4))).astype(np.float32), mask
+
+
+def tiffs(folder, count):
+    """256×256×4 float32 LZW TIFFs with masks. Returns their folder."""
+    root = folder / f"tiffs-{count}"
+
+    def write(index):
+        image, mask = _pair(index)
+        tifffile.imwrite(root / f"Images/{index}.tif", image, compression="lzw", **BANDS)
+        tifffile.imwrite(root / f"Masks/mask_{index}.tif", mask, compression="lzw")
+
+    if not root.exists():
+        for name in ("Images", "Masks"):
+            (root / name).mkdir(parents=True)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(write, range(count)))
+    return root
+
+
+def tiff_job(root):
+    """Three bands at 128×128."""
+    return [f"data.images={root}/Images", f"data.targets={root}/Masks", "data.bands=[0,2,3]", "data.size=128"]
+
+
+def small_photos(folder, count):
+    """32×32 PNGs in ten class folders."""
+    root, rng = folder / f"photos-{count}", np.random.default_rng(0)
+    if not root.exists():
+        for index in range(count):
+            (root / str(index % 10)).mkdir(parents=True, exist_ok=True)
+            pixels = rng.integers(0, 100, (32, 32, 3), np.uint8) + np.uint8(15 * (index % 10))
+            (root / f"{index % 10}/{index}.png").write_bytes(imagecodecs.png_encode(pixels, level=1))
+    return root
+
+
+def scene(folder, side):
+    """One tiled uint16 TIFF of four bands, and its mask."""
+    image_path, mask_path = folder / f"scene-{side}.tif", folder / f"mask-{side}.tif"
+    pairs = [_pair(seed) for seed in range(13)]
+    count, tiling = (-(-side // 256)) ** 2, {"tile": (256, 256), "bigtiff": True}
+    if not mask_path.exists():
+        images = ((pairs[i % 13][0] * 1000).astype(np.uint16) + np.uint16(i) for i in range(count))
+        tifffile.imwrite(image_path, images, shape=(side, side, 4), dtype="uint16", **BANDS, **tiling)
+        masks = (pairs[i % 13][1] for i in range(count))
+        tifffile.imwrite(mask_path, masks, shape=(side, side), dtype="uint8", compression="zlib", **tiling)
+    return image_path, mask_path

@@ -1,0 +1,47 @@
+"""Images per second out of the input pipeline."""
+
+import time
+
+import runner
+from benchmarks import data
+from benchmarks.measuring import report, take_turns
+from runner.progress import Progress
+
+BATCH = 16
+
+
+def _rate(dataset, batches):
+    def measure():
+        iterator = iter(dataset)
+        next(iterator)
+        started = time.perf_counter()
+        for _ in range(batches):
+            next(iterator)
+        return batches * BATCH / (time.perf_counter() - started)
+
+    return measure
+
+
+def input_speed(folder, rounds):
+    from benchmarks.baselines import tuned_records, usual_script
+    from runner.workflow.training import feed
+
+    root = data.tiffs(folder, 1000)
+
+    def ours(*overrides):
+        job = runner.load(None, [*data.tiff_job(root), f"batch.size={BATCH}", *overrides])._checked
+        return feed(job, job.splits, "train", job.plan, Progress()).training(0, 10_000)
+
+    plain, streamed = "augment=none", "cache.memory=0"
+    paths = tuned_records.write(ours(plain, "data.normalize=none").take(44), folder)
+    found = take_turns(
+        rounds,
+        serial=_rate(usual_script.dataset(list((root / "Images").iterdir())).batch(BATCH), 10),
+        memory=_rate(ours(plain), 1000),
+        disk=_rate(ours(plain, streamed), 600),
+        augmented=_rate(ours(streamed), 400),
+        tuned=_rate(tuned_records.dataset(paths, BATCH), 400),
+    )
+    report("input from memory, against serial py_function", found["memory"], found["serial"], "images/s", "≥ 100×")
+    report("input from disk, against serial py_function", found["disk"], found["serial"], "images/s", "≥ 40×")
+    report("augmented from disk, against tuned TFRecords", found["augmented"], found["tuned"], "images/s", "≥ 1.0×")

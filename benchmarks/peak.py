@@ -1,0 +1,11 @@
+"""python peak.py REPORT COMMAND…: runs the command, and writes its seconds and peak resident bytes."""
+
+import os
+import sys
+import time
+
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as report:
+    report.write(f"{time.perf_counter() - started} {usage.ru_maxrss * 1024}")
+sys.exit(os.waitstatus_to_exitcode(status))
