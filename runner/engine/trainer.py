@@ -115,7 +115,8 @@ class Trainer:
             return batch[1], predicted, batch[2], {name: value[None] for name, value in sums.items()}
 
         def one_batch(batches: Any) -> Any:
-            return strategy.gather(strategy.run(on_replica, (next(batches),)), axis=0)
+            found = strategy.run(on_replica, (next(batches),))
+            return tf.nest.map_structure(lambda each: strategy.gather(each, axis=0), found)
 
         return tf.function(one_batch, autograph=False)
 
