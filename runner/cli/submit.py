@@ -18,7 +18,8 @@ _HEADLINES = ("val/miou", "val/accuracy", "val/psnr", "val/loss", "train/loss")
 
 
 def submit(arguments: Namespace, console: Console) -> None:
-    staged = _stage_array(arguments, console) if arguments.multirun else _stage_run(arguments, console)
+    is_array = arguments.multirun and not arguments.cfg
+    staged = _stage_array(arguments, console) if is_array else _stage_run(arguments, console)
     if staged is None:
         return
     submission = staged.submission if arguments.dry_run else submitting.start(staged)
