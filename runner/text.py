@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from pathlib import Path
 
 
@@ -24,6 +25,11 @@ def natural_order(text: str) -> tuple[list[str | int], str]:
     """A sort key that puts `tile_2` before `tile_10`."""
     parts = re.split(r"([0-9]{1,18})", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def composed(text: str) -> str:
+    """macOS writes `é` as two characters, and everything else as one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def words_of(name: str) -> list[str]:

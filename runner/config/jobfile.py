@@ -46,11 +46,7 @@ def read(path: Path) -> tuple[keys.Tree, str]:
     except OSError as error:
         fix = "give a job file, or make one with `runner init DATA_DIR`"
         raise refusal("job-missing", f"{path} cannot be read: {error.strerror}", fix) from error
-    text = re.sub(r"(?m)[ \t]+$", "", text)
-    replaced = 1
-    while replaced:
-        text, replaced = _BARE_COLOUR.subn(lambda match: f'{match[1]}"\0{match[2][1:]}"', text)
-    text = text.replace('"\0', '"#')
+    text = _quote_colours(re.sub(r"(?m)[ \t]+$", "", text))
     try:
         content = yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -59,6 +55,25 @@ def read(path: Path) -> tuple[keys.Tree, str]:
         fix = "write `key: value` lines, such as `data: {images: Images, targets: Masks}`"
         raise refusal("yaml-syntax", f"{path} holds no keys", fix)
     return content or {}, text
+
+
+def read_value(text: str) -> Any:
+    """A list or mapping written on one line, or None if it is not one."""
+    # Hydra needs no space after a colon, and YAML does.
+    spaced = re.sub(r"""('[^']*'|"[^"]*")|:(?!//)""", lambda match: match[1] or ": ", text)
+    try:
+        value = yaml.load(_quote_colours(spaced), _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return None
+    return value if isinstance(value, list | dict) else None
+
+
+def _quote_colours(text: str) -> str:
+    replaced = 1
+    while replaced:
+        # The placeholder keeps a colour that is done from looking like the start of a comment.
+        text, replaced = _BARE_COLOUR.subn(lambda match: f'{match[1]}"\0{match[2][1:]}"', text)
+    return text.replace('"\0', '"#')
 
 
 def _syntax_error(path: Path, text: str, error: Exception) -> Exception:

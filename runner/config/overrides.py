@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.errors import HydraException
 
-from runner.config import keys
+from runner.config import jobfile, keys
 from runner.findings import refusal
 
 _SHAPE = re.compile(r"(\+\+|\+|~)?([A-Za-z_][\w./@-]*)(?:=(.*))?", re.S)
@@ -63,6 +63,8 @@ def _parse_value(key: str, text: str) -> Any:
     if is_literal and (not is_structure or is_regex or (reading == "path" and os.path.exists(text))):
         return int(text) if re.fullmatch(r"-[0-9]{1,18}", text) else text
     parsed = parse_with_hydra(text)
+    if parsed is None and text[:1] == "{" and (mapping := jobfile.read_value(text)):
+        return mapping  # Hydra's grammar has no quoted or accented keys
     if parsed is None and text[:1] in "[{" and not is_literal:
         fix = "close every bracket, and quote the whole override for the shell"
         raise refusal("override-syntax", f"{key}={text} is not a list or mapping that Hydra can read", fix)

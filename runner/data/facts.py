@@ -88,7 +88,7 @@ def _header(raster: Raster, digest: Any, nodata: float | None) -> Header:
 
 
 def _place(raster: Raster) -> tuple[float, ...]:
-    tags = {code: value for code, _, _, value in raster.geo_tags}
+    tags = {code: value for code, _, _, value in raster.geo_tags if isinstance(value, tuple)}
     if len(matrix := tags.get(34264, ())) == 16:
         left, top, across, down = matrix[3], matrix[7], matrix[0], matrix[5]
     elif len(scale := tags.get(33550, ())) >= 2 and len(tie := tags.get(33922, ())) >= 6:

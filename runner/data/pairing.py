@@ -6,11 +6,12 @@ a key is tried, least change first, and the one that pairs most files wins.
 
 import posixpath
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+
+from runner.text import composed
 
 TARGET_WORDS = (
     r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|ots?|otations?)?|targets?"
@@ -100,7 +101,7 @@ def _match(left: list[Key], right: list[Key]) -> Pairing:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    return composed(text).casefold()
 
 
 def _tidy(text: str) -> str:
@@ -187,7 +188,7 @@ def separate(paths: Sequence[str]) -> list[bool] | None:
         [path.lower().endswith((".png", ".gif")) for path in paths],
         [not path.lower().endswith((".jpg", ".jpeg")) for path in paths],
     ]
-    balanced = (guess for guess in guesses if 0.25 <= sum(guess) / len(guess) <= 0.75)
+    balanced = (guess for guess in guesses if len(guess) <= 4 * sum(guess) <= 3 * len(guess))
     return next((guess for guess in balanced if mostly_pair(paths, guess)), None)
 
 

@@ -16,7 +16,7 @@ from runner.config.schema import SplitConfig
 from runner.data.sample import SPLITS
 from runner.data.survey import Surveyed
 from runner.findings import Findings
-from runner.text import counted
+from runner.text import composed, counted
 
 Splits = dict[str, list[Surveyed]]
 Unit = list[Surveyed]
@@ -135,7 +135,7 @@ def _ranked(units: list[tuple[str, Unit]], seed: int) -> list[Unit]:
     for name, unit in units:
         labels = Counter(each.sample.label for each in unit)
         label = min(labels, key=lambda each: (-labels[each], each))
-        by_class[label].append((xxhash.xxh3_64_intdigest(ascii(name).encode(), seed), name, unit))
+        by_class[label].append((xxhash.xxh3_64_intdigest(ascii(composed(name)).encode(), seed), name, unit))
     placed = [
         ((rank + 0.5) / len(members), draw, name, unit)
         for members in by_class.values()

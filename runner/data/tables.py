@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.findings import refusal
-from runner.text import read_text
+from runner.text import composed, read_text
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 30
@@ -58,11 +58,11 @@ def read_table(path: Path, header_names: Collection[str]) -> Table:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+    return cells[0].startswith(("#", "```")) and not any(cells[1:])
 
 
 def _clean(cell: str) -> str:
-    cell = cell.strip().strip("\ufeff\u200b")
+    cell = composed(cell).strip().strip("\ufeff\u200b")
     # ="007" is how people keep a spreadsheet from dropping the zeros.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 

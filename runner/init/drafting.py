@@ -112,7 +112,9 @@ def _find_task(tree: keys.Tree, overrides: Sequence[str], progress: Progress) ->
     job = _check(tree, overrides, progress)
     if job.plan.dense:
         message = "the targets hold too many values for classes, so the task is image_to_image"
-        job.findings.warn("init-guess", message, "if they are masks, set task=segmentation")
+        job.findings.warn(
+            "init-guess", message, "for masks set task=segmentation; for two classes, task=classification"
+        )
     return job
 
 

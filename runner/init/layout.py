@@ -8,13 +8,15 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from runner.data import pairing
-from runner.data.listing import split_named
+from runner.data.listing import split_among, split_named
 from runner.text import natural_order, words_of
 
 _IMAGE = re.compile(pairing.IMAGE_WORDS)
 _INPUT = re.compile(rf"{pairing.IMAGE_WORDS}|rgb|colou?r|raw|source|noisy|blur|blurred|blurry|hazy|low|lr|x")
 _OUTPUT = re.compile(r"depths?|outputs?|clean|sharp|clear|high|hr|y")
 _MASK = re.compile(r"masks?|msks?|labels?|lbls?|seg|segs|segmentations?|anns?|annots?|annotations?")
+
+Tops = dict[str, str]  # each folder with files, and the folder at or above it that a job would name
 
 
 class Sides(NamedTuple):
@@ -31,23 +33,24 @@ def names_a_mask(path: str) -> bool:
 def find_sides(files: Sequence[str]) -> Sides | None:
     """None if the files do not look like pairs."""
     folders = {posixpath.dirname(file) for file in files}
+
+    def pair_up(targets: Collection[str]) -> bool:
+        return pairing.mostly_pair(files, [posixpath.dirname(file) in targets for file in files])
+
     for is_target in (pairing.names_a_target, lambda name: _has(_OUTPUT, name)):
-        targets = _tops(folders, is_target)
-        images = {folder: _image_top(folder, targets.values()) for folder in folders - targets.keys()}
-        # Pictures that lie loose beside the folders, such as a legend, are not samples.
-        images = {folder: top for folder, top in images.items() if top} or images
-        if not targets or not images:
-            continue
+        targets = _named(folders, is_target)
+        images = _rest(folders, targets)
         # `clean` and `dirty`, or `mask` and `no_mask`, may as well be classes.
         is_evident = any(_has(_IMAGE, top) for top in images.values())
         is_likely = is_target is pairing.names_a_target or all(_has(_INPUT, top) for top in images.values())
-        is_target_file = [posixpath.dirname(file) in targets for file in files]
-        if is_evident or (is_likely and pairing.mostly_pair(files, is_target_file)):
-            return Sides(_by_name(set(images.values()), folders), _by_name(set(targets.values()), folders))
+        if targets and images and (is_evident or (is_likely and pair_up(targets))):
+            return Sides(_by_name(images, folders), _by_name(targets, folders))
+    images = _named(folders, lambda name: _has(_IMAGE, name))
+    targets = _rest(folders, images)
+    if images and targets and pair_up(targets):
+        return Sides(_by_name(images, folders), _by_name(targets, folders))
     flags = pairing.separate(files)
-    if flags and _share_folders(files, flags):
-        return Sides({"": [""]}, {"": [""]})
-    return None
+    return Sides({"": [""]}, {"": [""]}) if flags and _share_folders(files, flags) else None
 
 
 def _has(pattern: re.Pattern[str], path: str) -> bool:
@@ -60,27 +63,31 @@ def _ancestors(folder: str) -> list[str]:
     return ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
 
 
-def _tops(folders: Collection[str], is_target: Callable[[str], bool]) -> dict[str, str]:
-    """For each folder of targets, the folder at or above it whose name says so."""
+def _named(folders: Collection[str], is_wanted: Callable[[str], bool]) -> Tops:
+    """The folders that have a wanted name, or lie within one that has."""
+    wanted_below = defaultdict(set)
+    for folder in folders:
+        for top in _ancestors(folder)[:-1]:
+            wanted_below[top].add(is_wanted(folder[len(top) + 1 :]))
     tops = {}
     for folder in folders:
-        for top in _ancestors(folder):
-            # A wrapper such as `road_segmentation` holds the images too.
-            if is_target(posixpath.basename(top)) and not _holds_images(top, folders):
-                tops[folder] = top
-                break
+        # A wrapper such as `road_segmentation` holds both kinds.
+        named = (top for top in _ancestors(folder) if is_wanted(posixpath.basename(top)) and len(wanted_below[top]) < 2)
+        if top := next(named, None):
+            tops[folder] = top
     return tops
 
 
-def _holds_images(top: str, folders: Collection[str]) -> bool:
-    below = {folder[len(top) + 1 :] for folder in folders if folder.startswith(top + "/")}
-    return any(map(pairing.names_a_target, below)) and not all(map(pairing.names_a_target, below))
-
-
-def _image_top(folder: str, target_tops: Collection[str]) -> str:
-    """The highest folder that holds this one and no targets."""
-    clear = (top for top in _ancestors(folder) if not any(each.startswith(top + "/") for each in target_tops))
-    return next(clear, folder)
+def _rest(folders: Collection[str], taken: Tops) -> Tops:
+    """The other folders, each under the highest one that holds none of those taken."""
+    shared = {above for top in taken.values() for above in _ancestors(top)}
+    tops = {
+        folder: next((top for top in _ancestors(folder) if top not in shared), folder)
+        for folder in folders
+        if folder not in taken
+    }
+    # Pictures that lie loose beside the folders, such as a legend, are not samples.
+    return {folder: top for folder, top in tops.items() if top} or tops
 
 
 def _share_folders(files: Sequence[str], is_target: Sequence[bool]) -> bool:
@@ -88,11 +95,15 @@ def _share_folders(files: Sequence[str], is_target: Sequence[bool]) -> bool:
     return all((folder, False) in sides for folder, _ in sides)
 
 
-def _by_name(tops: set[str], folders: Collection[str]) -> dict[str, list[str]]:
+def _by_name(tops: Tops, folders: Collection[str]) -> dict[str, list[str]]:
     named = defaultdict(list)
-    for top in sorted(tops, key=natural_order):
+    for top in sorted(set(tops.values()), key=natural_order):
         words = [word for word in words_of(posixpath.basename(top)) if not split_named(word)]
         named[" ".join(words)].append(top)
+    # `train/images` beside `test` is one kind of file under two names.
+    splits = [split for found in named.values() for split in {split_among(top.split("/")) for top in found}]
+    if None not in splits and len(set(splits)) == len(splits):
+        return {"": _as_glob([top for found in named.values() for top in found], folders)}
     return {name: _as_glob(found, folders) for name, found in named.items()}
 
 

@@ -49,9 +49,7 @@ def guess_source(folder: str, given: Block, request: Request) -> Block:
         found = [file for file in files if wanted(posixpath.basename(file.relative))]
         if found and allows(name) and (kind or len(found) >= len(images) or not _class_folders(images)):
             return {"kind": name, "files": folder}
-    # Images straight in both `train` and `val` have their labels somewhere else.
-    unlabelled = {split_named(posixpath.dirname(file)) for file in images} >= {"train", "val"}
-    if _class_folders(images) and allows("folders") and not unlabelled:
+    if allows("folders") and _class_folders(images) and (kind or not _lack_labels(images)):
         _warn_of_pairs(folder, images, request)
         return {"root": folder}
     raise refusal("init-unclear", f"{folder} shows no images with masks or labels. It holds:", _KEYS, _contents(files))
@@ -111,6 +109,12 @@ def _class_folders(images: Sequence[str]) -> dict[str, list[str]]:
         if names:
             by_name["/".join(names)].append(file)
     return by_name if len(by_name) > 1 else {}
+
+
+def _lack_labels(images: Sequence[str]) -> bool:
+    """Files straight in `images`, or in both `train` and `val`, are not sorted by class."""
+    folders = {posixpath.dirname(file).casefold() for file in images}
+    return "images" in folders or set(map(split_named, folders)) >= {"train", "val"}
 
 
 def _warn_of_pairs(folder: str, images: Sequence[str], request: Request) -> None:

@@ -15,6 +15,7 @@ _LARGEST_PHOTO = 256  # a classifier shrinks images with a longer side
 _PHOTO = 224
 _MOST_SHRINKING = 2  # more would lose detail that a dense task is asked to predict
 _MOST_DISTORTION = 1.5
+_MOST_INPUT_PIXELS = 8192**2  # one layer's activations are then gigabytes
 
 
 def plan_geometry(
@@ -28,6 +29,9 @@ def plan_geometry(
         shrinking = max(largest[0] / size[0], largest[1] / size[1])
         fit = "tile" if dense and (blocks or shrinking > _MOST_SHRINKING) else "resize"
     fit = fit if data.fit == "auto" else data.fit
+    if size[0] * size[1] > _MOST_INPUT_PIXELS:
+        message = f"an input of {size[0]:,}×{size[1]:,} is over the limit of {_MOST_INPUT_PIXELS:,} pixels"
+        findings.error("size-too-large", message, "set data.size=auto data.fit=auto")
     fits_inside = largest[0] <= size[0] and largest[1] <= size[1]
     if fit == "tile" and not dense:
         findings.error(

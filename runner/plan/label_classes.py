@@ -1,6 +1,7 @@
 """The classes of a classification job."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -86,7 +87,9 @@ def _mapped(declared: dict[Any, Any], found: list[str]) -> dict[str, list[str]]:
 def _warn_of_twins(found: list[str], labels: Labels, findings: Findings) -> None:
     spellings = defaultdict(list)
     for label in found:
-        spellings[re.sub(r"^0+(?=\d)|[.,]0+$|[\s_-]", "", label.casefold())].append(label)
+        spellings[re.sub(r"^0+(?=\d)|[.,]0+$|[\s_-]", "", unicodedata.normalize("NFKC", label).casefold())].append(
+            label
+        )
     for twins in spellings.values():
         if len({labels.texts[label] for label in twins}) > 1:
             message = f"the labels {' and '.join(map(repr, twins))} are different classes, and look like one"

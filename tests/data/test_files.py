@@ -187,6 +187,11 @@ def test_pages_as_samples_pair_page_by_page_and_a_stack_stays_in_one_split():
     assert_array_equal(y, x[..., 0] % 2)
 
 
+def test_pages_that_are_channels_and_slices_at_once_are_not_samples():
+    tifffile.imwrite("a.tif", noise(0, (5, 2, 8, 8)), imagej=True, metadata={"axes": "ZCYX"})
+    refused("tiff-stack", "data.images=a.tif", "data.targets=a.tif", "task=image_to_image", "data.pages=samples")
+
+
 def test_an_image_turned_by_a_tag_that_its_mask_lacks_is_warned_of_or_refused():
     exif = Image.Exif()
     exif[274] = 6

@@ -39,6 +39,8 @@ SAVED = {
     "windows paths": (TABLE.replace("img/", ".\\img\\"), "utf-8"),
     "paths of another machine": (TABLE.replace("img/", "C:\\Users\\me\\img\\"), "utf-8"),
     "bare ids": (TABLE.replace("img/", "").replace(".png", "").replace("image,target", "Image ID,Label"), "utf-8"),
+    "accents as macOS writes them": (TABLE.replace("é", "e\u0301", 1), "utf-8"),
+    "code fence": (f"```csv\n{TABLE}```\n", "utf-8"),
     "padding": (TABLE.replace(",", " , ").replace("\n", " ,,\n"), "utf-8"),
     "pandas index": ("".join(f"{n or ''},{line}\n" for n, line in enumerate(TABLE.split())), "utf-8"),
 }
@@ -50,7 +52,9 @@ def test_a_table_gives_the_same_samples_however_it_was_saved(way):
     assert labels_of(quick(*table(text, encoding=encoding), CLASSIFY)) == LABELS
 
 
-@pytest.mark.parametrize("row", ["img/none.png,01", "img/5.png,", "img/5.png,#N/A", "img/5.png,1,5", ",01"])
+@pytest.mark.parametrize(
+    "row", ["img/none.png,01", "img/5.png,", "img/5.png,#N/A", "img/5.png,#DIV/0!", "img/5.png,1,5", ",01"]
+)
 def test_a_bad_row_is_named_by_number_and_can_be_left_out(row):
     save("img/5.png", noise(5, (3, 4, 3)))
     data = [*table(f"{TABLE}\n{row}\n"), CLASSIFY]
@@ -76,7 +80,8 @@ def test_a_table_that_cannot_be_trusted_is_refused(text, code):
 
 
 def test_labels_under_the_default_task_point_to_classification():
-    assert fix_of(refused("task-source", *table(TABLE))) == [CLASSIFY]
+    Path("lists").mkdir()
+    assert fix_of(refused("task-source", *table(TABLE, "lists/t.csv"), "data.images=.")) == [CLASSIFY]
 
 
 @pytest.mark.parametrize("key", ["target", "label"])

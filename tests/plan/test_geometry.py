@@ -45,8 +45,11 @@ def test_a_swapped_size_is_warned_of_with_a_fix_that_works():
     assert quick(*data, *fix_of(finding(quick(*data).findings, "size-swapped"))).plan.input_shape == (12, 16, 3)
 
 
-@pytest.mark.parametrize(("data", "code"), [({"size": 64}, "size-distorts"), ({"fit": "tile"}, "fit")])
-def test_stretching_or_tiling_a_labelled_photo_is_reported(data, code):
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [({"size": 64}, "size-distorts"), ({"fit": "tile"}, "fit"), ({"size": (5000, 20000)}, "size-too-large")],
+)
+def test_a_size_or_fit_that_does_not_suit_a_labelled_photo_is_reported(data, code):
     findings = Findings()
     geometry([(100, 400)], False, findings, **data)
     assert [each.code for each in findings] == [code]

@@ -30,10 +30,13 @@ def count_pages(file: IO[bytes]) -> int:
 
 def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> Raster:
     tiff = tifffile.TiffFile(file)
-    pages, are_channels = _image_pages(tiff)
+    pages, axes = _image_pages(tiff)
     if page_index is not None:
+        if "C" in axes and len(axes) > 1:
+            fix = "save each slice as a file of its own, or set data.pages=bands"
+            raise BadFile("its pages are channels as well as slices, so a page is not a sample", "tiff-stack", fix)
         pages = [pages[page_index]]
-    elif len(pages) > 1 and options.pages not in ("bands", "rows") and not are_channels:
+    elif len(pages) > 1 and options.pages not in ("bands", "rows") and axes != {"C"}:
         raise BadFile(f"it is a stack of {len(pages)} pages", "tiff-stack", _STACK_FIX)
     key = pages[0].keyframe
     if key.dtype is None or key.dtype.kind not in "biuf" or key.imagedepth > 1:
@@ -92,11 +95,11 @@ def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> 
     )
 
 
-def _image_pages(tiff: Any) -> tuple[list[Any], bool]:
-    """The pages at full resolution, and whether metadata calls them channels."""
+def _image_pages(tiff: Any) -> tuple[list[Any], set[str]]:
+    """The pages at full resolution, and the axes that metadata says they run along; C is channels."""
     first = tiff.pages.first
     if not tiff.pages.is_multipage and not (first.is_imagej or (first.is_shaped and "truncated" in first.description)):
-        return [first], False
+        return [first], set()
     candidates = [series for series in tiff.series if not series.keyframe.is_mask]
     largest = max(series.keyframe.imagelength * series.keyframe.imagewidth for series in candidates)
     full = [each for each in candidates if each.keyframe.imagelength * each.keyframe.imagewidth == largest]
@@ -107,7 +110,8 @@ def _image_pages(tiff: Any) -> tuple[list[Any], bool]:
     if None in pages or sum(series.size for series in full) != len(pages) * full[0].keyframe.size:
         raise BadFile("its metadata describes pages that the file does not list")
     axes = {axis for axis, size in zip(full[0].axes, full[0].shape, strict=True) if size > 1}
-    return pages, len(full) == 1 and axes <= set("CSYX")
+    along = axes - set("YX" if full[0].keyframe.samplesperpixel == 1 else "YXS")
+    return pages, {"C" if axis == "S" else axis for axis in along} | ({"I"} if len(full) > 1 else set())
 
 
 def _check_complete(pages: list[Any], file_size: int) -> None:

@@ -3,7 +3,7 @@
 from runner.data.listing import Listed, Request, list_files, split_named
 from runner.data.sample import File, Sample
 from runner.findings import refusal
-from runner.text import counted
+from runner.text import composed, counted
 
 _NO_CLASS = ("unknown", "unlabeled", "unlabelled", "images", "test")
 
@@ -51,7 +51,7 @@ def _labels(folders: dict[Listed, list[str]], has_splits: bool) -> dict[Listed, 
         names = folders
     while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
         names = {file: parts[1:] for file, parts in names.items()}
-    return {file: parts[0] if parts else None for file, parts in names.items()}
+    return {file: composed(parts[0]) if parts else None for file, parts in names.items()}
 
 
 def _after_split(parts: list[str]) -> list[str]:

@@ -4,7 +4,6 @@ import functools
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +15,15 @@ from runner.data.images import is_image_name
 from runner.data.listing import Request, list_files, split_in, split_named
 from runner.data.sample import File, Pixels, Sample
 from runner.data.tables import Table, read_table
-from runner.findings import Findings, choose_from, refusal
-from runner.text import counted, natural_order
+from runner.findings import Findings, JobError, choose_from, refusal
+from runner.text import composed, counted, natural_order
 
 IMAGE_COLUMNS = ("image", "image_path", "image_file", "image_name", "img", "path", "file", "filename", "filepath")
 ID_COLUMNS = ("image_id", "id")
 MASK_COLUMNS = ("mask", "mask_path", "mask_file", "rle", "rle_mask", "encoded_pixels", "encoding", "segmentation")
 LABEL_COLUMNS = ("label", "class", "class_name", "class_id", "category")
-_NO_LABEL = ("", "NaN", "nan", "#N/A", "<NA>", "NULL")  # how pandas, spreadsheets and databases write a gap
+# How pandas, spreadsheets and databases write a gap or an error.
+_NO_LABEL = re.compile(r"|NaN|nan|<NA>|NULL|#?(?i:n/a)|#[A-Z/0]+[!?]")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Finder:
     def __init__(self, table: Path, folders: Sequence[str], key: str, request: Request) -> None:
         self.folders = [storage.localize(folder, request.cache) for folder in folders] or [str(table.parent)]
         self.bases = [*self.folders, str(table.parent)]
-        self.key, self.request = key, request
+        self.key, self.request, self.is_declared = key, request, bool(folders)
 
     def file(self, cell: str) -> File:
         paths = self.find(cell)
@@ -76,7 +76,13 @@ class _Finder:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[str]]:
         index = defaultdict(list)
-        for file in list_files(self.folders, self.key, replace(self.request, findings=Findings())):
+        try:
+            files = list_files(self.folders, self.key, replace(self.request, findings=Findings()))
+        except JobError:
+            if self.is_declared:
+                raise
+            files = []  # the rows that lead nowhere say more
+        for file in files:
             name = _folded(os.path.basename(file.path))
             index[name].append(file.path)
             index[posixpath.splitext(name)[0]].append(file.path)
@@ -84,7 +90,7 @@ class _Finder:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    return composed(text).casefold()
 
 
 def list_samples(request: Request) -> list[Sample]:
@@ -181,7 +187,7 @@ def _samples(
     def sample_of(row: _Row) -> tuple[str, Sample]:
         files = tuple(map(images.file, row.images))
         target: Pixels | None = None
-        if has_labels and row.target in _NO_LABEL:
+        if has_labels and _NO_LABEL.fullmatch(row.target):
             raise _BadRow(f"the label is {row.target or 'empty'}")
         if run_values:
             if row.label not in run_values and run_length.looks_like_runs(row.target):

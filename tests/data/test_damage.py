@@ -1,0 +1,120 @@
+"""Whatever is wrong with the input, nothing but a finding comes out. RUNNER_FUZZ multiplies the rounds."""
+
+import contextlib
+import gzip
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import runner
+from runner.config import keys
+from tests.data.reading import example, noise, samples_of, write_masks, write_named
+from tests.data.records import example_bytes, framed, tensor_bytes
+from tests.data.test_arrays import idx
+from tests.support import quick, save
+
+ROUNDS = 20 * int(os.environ.get("RUNNER_FUZZ", 1))
+PIECES = [*"\"',;:\t\n\r\\/#*&!|>-[]{}%@ \0é²", "${", "..", "-1", "0", "1e999", "9" * 30, "null", ": ", "- ", "<<: "]
+VALUES = [
+    *("", "0", "1", "-1", "2", "7", "0.5", "1e-30", "1e30", "2147483647", "9" * 30, "nan", "inf", "true", "null"),
+    *("auto", "none", "x", "é²", "²", ".", "*", "#00FF00", "${x}", "${seed}", "a.py:b", "a.b", "x" * 300, "(", "'"),
+    *("[]", "[0]", "[1,1]", "[a]", "[²]", "[[]]", "[[0,1],2]", "[null]", "[-1,5]", "[9,9,9]", "[{}]", "[{a:1}]"),
+    *("{}", "{a:1}", "{a:[]}", "{0:a}", "{a:{b:1}}", "{a:0,b:[]}", "{name:1}", "{kind:[1]}", "range(3)", "int(a)"),
+]
+
+
+def damaged(content, pieces=None):
+    """Seeded copies of `content` with a few bytes changed, put in or cut out."""
+    for seed in range(ROUNDS):
+        draw, changed = random.Random(seed), bytearray(content)
+        for _ in range(draw.randint(1, 3)):
+            start = draw.randrange(min(len(changed), draw.choice([64, 256, 10**6])) + 1)
+            piece = draw.choice(pieces).encode() if pieces else bytes([draw.choice([0, 1, 255, draw.randrange(256)])])
+            changed[start : start + draw.choice([1, 1, 1, 1, 0, 7])] = piece
+        yield bytes(changed)
+
+
+def check(*overrides, job=None):
+    """A job that passes must also be readable."""
+    with contextlib.suppress(runner.JobError):
+        checked = quick(*overrides, job=job)
+        for name in samples_of(checked):
+            example(checked, name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.png", {}),
+        ("a.jpg", {}),
+        ("a.gif", {}),
+        ("a.bmp", {}),
+        ("a.tif", {"extratags": [(33550, "d", 3, (1, 1, 0), True), (33922, "d", 6, (0,) * 6, True)]}),
+        ("a.tif", {"compression": "deflate", "tile": (16, 16)}),
+    ],
+)
+def test_damaged_images_and_masks(name, options):
+    for content in damaged(save(name, noise(0, (20, 20)) % 2, **options).read_bytes()):
+        Path(name).write_bytes(content)
+        check(f"data.images={name}", f"data.targets={name}", "data.max_pixels=1000000")
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        ('image,label,split\n0.png,"a",train\n1.png,b,train\n2,a,val\n', "classification"),
+        ("id,class,rle\n0,1,1 3 9 2\n1,2,5 5\n2,,\n", "segmentation"),
+    ],
+)
+def test_damaged_tables(text, task):
+    write_named([(f"{n}.png", None) for n in range(3)])
+    for content in damaged(text.encode(), PIECES):
+        Path("t.csv").write_bytes(content)
+        check("data.manifest=t.csv", f"task={task}")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.idx", "x.idx.gz"])
+def test_damaged_arrays(name):
+    images = noise(0, (4, 5, 5))
+    np.save("y.npy", np.arange(4) % 2)
+    np.save("x.npy", images)
+    np.savez("x.npz", x=images)
+    Path("x.idx").write_bytes(idx(images))
+    Path("x.idx.gz").write_bytes(gzip.compress(idx(images), mtime=0))
+    for content in damaged(Path(name).read_bytes()):
+        Path(name).write_bytes(content)
+        check(f"data.files=[{name},y.npy]", "task=classification")
+
+
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
+@pytest.mark.parametrize("encode", [np.ndarray.tobytes, tensor_bytes])
+def test_damaged_records_with_sound_checksums(encode, task):
+    def record(n):
+        image = noise(n, (2, 3, 1))
+        return example_bytes({"shape": [2, 3, 1], "label": n, "mask": encode(image % 2), "image": encode(image)})
+
+    for position, content in enumerate(damaged(record(0))):
+        Path("a.tfrecord").write_bytes(b"".join(map(framed, [content, record(1)][:: (-1) ** position])))
+        check("data.files=a.tfrecord", f"task={task}")
+
+
+def test_damaged_job_files():
+    write_masks([noise(n, (8, 8)) % 2 for n in range(3)])
+    text = "defaults:\n- model: unet\n- _self_\ndata:\n  images: [images]\n  targets: masks\n  classes: {a: 0, b: 1}\n"
+    for content in damaged(
+        f"{text}device: cpu\ntrain: {{loss: [dice], epochs: '${{seed}}'}}\nseed: 1".encode(), PIECES
+    ):
+        Path("job.yaml").write_bytes(content)
+        check(job="job.yaml")
+
+
+def test_any_value_for_any_key():
+    data = write_masks([noise(n, (8, 8)) % 2 for n in range(3)])
+    overrides = [f"{key}{more}={value}" for key in keys.FIELDS for more in ("", "", ".0") for value in VALUES]
+    for override in random.Random(0).sample(overrides, min(8 * ROUNDS, len(overrides))):
+        check(*data, override)
