@@ -1,6 +1,7 @@
 """One run's files. A run in a bucket is written to a local copy first, and published file by file."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class RunFolder:
     def existing(cls, location: str) -> "RunFolder":
         folder = cls(location)
         folder.pull()
-        if not (folder.path / PLAN).is_file():
+        if not os.path.isfile(folder.path / PLAN):
             raise refusal(
                 "run-missing", f"{location} is not a run folder", "give the folder that `runner train` printed"
             )
