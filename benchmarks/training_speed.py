@@ -1,5 +1,6 @@
 """Images per second through a U-Net."""
 
+import itertools
 import json
 import statistics
 import sys
@@ -67,7 +68,7 @@ def loop_overhead(folder, rounds):
             marks.append(time.perf_counter())
 
     launch(job._checked, True, Alternating())
-    rates = [96 / (end - start) for start, end in zip(marks[1:], marks[2:], strict=False)]
+    rates = [96 / (end - start) for start, end in itertools.pairwise(marks[1:])]
     report(
         "whole loop, against the bare step", *map(statistics.median, (rates[0::2], rates[1::2])), "images/s", "≥ 0.95×"
     )

@@ -11,7 +11,7 @@ from runner.cli.main import run
 from runner.progress import Progress
 from runner.tpu import environment
 from runner.tpu.check import largest_that_fits
-from tests.support import ROOT, TINY, require, result_of, write_pairs
+from tests.support import ROOT, TINY, require, result_of, write_classes, write_pairs
 
 
 @pytest.mark.parametrize("needed", [lambda n: 50 + 7 * n, lambda n: 80 * -(-n // 8), lambda n: 500 + n, lambda n: n**2])
@@ -61,9 +61,8 @@ class Gappy(layers.Layer):
 def dynamic(input_shape, outputs):
     return keras.Sequential([keras.Input(input_shape), Gappy(name="gappy"), layers.Conv2D(outputs, 1)])
 
-def wide(input_shape, outputs):
-    wide = [layers.Conv2D(4096, 1, activation="gelu") for _ in range(2)]
-    return keras.Sequential([keras.Input(input_shape), *wide, layers.Conv2D(outputs, 1)])
+def pooled(input_shape, outputs):
+    return keras.Sequential([keras.Input(input_shape), layers.GlobalAveragePooling2D(), layers.Dense(outputs)])
 """
 
 
@@ -79,13 +78,8 @@ def test_a_model_with_a_dynamic_shape_is_refused_by_the_name_of_its_layer(python
 @pytest.mark.slow
 def test_a_job_too_large_for_the_chip_is_refused_with_the_batch_that_fits(python, capsys):
     Path("nets.py").write_text(MODELS)
-    words = [
-        *write_pairs(),
-        "model.builder=nets.py:wide",
-        "device.type=v2-8",
-        "data.size=512",
-        "train.steps_per_epoch=1",
-    ]
+    # One input is 4.3 GiB, and a v2 has 8.
+    words = [*write_classes(), "model.builder=nets.py:pooled", "device.type=v2-8", "data.size=19584"]
     found = compiled(capsys, *words, "batch.size=16", code=2)["findings"][-1]
     assert found["code"] == "compile-memory" and "set batch.size=8," in found["fix"]
 

@@ -133,6 +133,8 @@ def _bytes_needed(verdict: dict[str, Any], limit: int) -> int:
         return max(int(float(used[1]) * _UNITS[used[2] or "B"]) if used else 2 * limit, limit + 1)
     places = re.findall(r'op_name="([^"]+)"|\{\{node ([^}]+)\}\}', text)
     where = f" at {''.join(places[0])}" if places else ""
-    reason = " ".join(line.strip() for line in text.splitlines()[:4])[:600]
+    if verdict.get("dynamic"):
+        where = f", in which a shape depends on the data from {verdict['dynamic']} on"
+    reason = re.sub(r"\S+\.py:\d+:\d+: ", "", " ".join(line.strip() for line in text.splitlines()[:4]))[:500]
     fix = "replace that layer or op: on a TPU every shape must be static, and nothing may call Python"
     raise refusal("compile-error", f"the TPU compiler rejects the step{where}: {reason}", fix)

@@ -3,6 +3,7 @@
 python -m runner.tpu.compiling FOLDER TOPOLOGY    # reads *.hlo; writes memory.json, or error.json
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -24,10 +25,17 @@ def bytes_needed(program: Path, topology: str) -> int:
     )
 
 
+def first_dynamic_op(program: Path) -> str | None:
+    """Where a size first depends on the data. The compiler fails later, often without naming any op."""
+    text = xla_client.XlaComputation(program.read_bytes()).get_hlo_module().to_string()
+    match = re.search(r'= \w+\[[^\]]*<=.*op_name="([^"]+)"', text)
+    return match[1] if match else None
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     try:
         needed = max(bytes_needed(folder / f"{name}.hlo", sys.argv[2]) for name in ("train", "evaluate"))
         write_json(folder / "memory.json", {"bytes": needed})
     except Exception as error:  # the compiler's verdict
-        write_json(folder / "error.json", {"error": str(error)})
+        write_json(folder / "error.json", {"error": str(error), "dynamic": first_dynamic_op(folder / "train.hlo")})

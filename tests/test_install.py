@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, TINY, require, result_of, write_pairs
+
+pytestmark = pytest.mark.slow
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+def wheel():
+    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", "dist", ROOT], check=True)
+    return next(Path("dist").glob("*.whl"))
+
+
+def git_url():
+    require((ROOT / ".git").exists(), "this is not a git checkout")
+    return f"git+file://{ROOT}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_trains_away_from_the_checkout(source):
+    """The libraries are this environment's; the package, its `conf/` and its command are the installed ones."""
+    subprocess.run([*PIP, "install", "--no-deps", "--target", "site", source()], check=True)
+    variables = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
+    where = [sys.executable, "-c", "from runner.config.search_path import CONF; print(CONF)"]
+    assert subprocess.check_output(where, env=variables, text=True).strip() == str(Path("site/runner/conf").resolve())
+    subprocess.run(["site/bin/runner", "train", *write_pairs(), *TINY, "output.dir=run"], env=variables, check=True)
+    assert result_of("run")["status"] == "finished" and Path("site/runner/requirements/tpu.txt").exists()
