@@ -4,12 +4,14 @@ Names may differ by extension, prefix, suffix or a word such as `mask`. Each way
 a key is tried, least change first, and the one that pairs most files wins.
 """
 
+import functools
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+from typing import NamedTuple
 
 from runner.text import composed
 
@@ -24,6 +26,7 @@ _SEPARATORS = re.compile(r"[\s_.-]+")
 _DEEPEST_AFFIX = 8
 
 Key = tuple[str, str]  # folder, stem
+Reduction = Callable[[str], str]
 
 
 @dataclass
@@ -55,18 +58,22 @@ def names_a_target(path: str) -> bool:
 def pair(left: Sequence[str], right: Sequence[str]) -> Pairing:
     """`left` and `right` are relative paths with forward slashes."""
     best = _match(*([(posixpath.dirname(path), stem_of(path)) for path in side] for side in (left, right)))
-    if len(best.pairs) == max(len(left), len(right)):
+    if len(best.pairs) == min(len(left), len(right)):
         return best
-    stems = [[_folded(stem_of(path)) for path in side] for side in (left, right)]
-    folders = [_folder_keys(side) for side in (left, right)]
-    for reduce_left, reduce_right in _reductions(*stems):
-        reduced = [list(map(reduce_left, stems[0])), list(map(reduce_right, stems[1]))]
-        for left_folders, right_folders in zip(*folders, strict=True):
-            keys = (list(zip(left_folders, reduced[0], strict=True)), list(zip(right_folders, reduced[1], strict=True)))
-            found = _match(*keys)
-            if _joins_other_folders(found, best, folders[0][1], folders[1][1]):
-                continue
-            if (found.matched, len(found.pairs)) > (best.matched, len(best.pairs)):
+    left_stems, right_stems = ([_folded(stem_of(path)) for path in side] for side in (left, right))
+    left_folders, right_folders = _folder_keys(left), _folder_keys(right)
+    # There are many ways, but they are combinations of a few for each side.
+    reduced_left = functools.cache(lambda way: list(map(way, left_stems)))
+    reduced_right = functools.cache(lambda way: list(map(way, right_stems)))
+    for left_way, right_way in _reductions(left_stems, right_stems):
+        ours, theirs = reduced_left(left_way), reduced_right(right_way)
+        most_pairs = sum(map(set(theirs).__contains__, ours))
+        if most_pairs <= len(best.pairs):
+            continue
+        for our_folders, their_folders in zip(left_folders, right_folders, strict=True):
+            found = _match(list(zip(our_folders, ours, strict=True)), list(zip(their_folders, theirs, strict=True)))
+            is_better = (found.matched, len(found.pairs)) > (best.matched, len(best.pairs))
+            if is_better and not _joins_other_folders(found, best, left_folders.varying, right_folders.varying):
                 best = found
             if len(best.pairs) == min(len(left), len(right)):
                 return best
@@ -78,9 +85,10 @@ def _joins_other_folders(found: Pairing, best: Pairing, left: list[str], right: 
     respects_folders = bool(best.pairs) and all(left[i] == right[j] for i, j in best.pairs.items())
     if not respects_folders or 2 * len(best.pairs) < found.matched:
         return False
+    if any(len({left[i] for i in ours}) > 1 or len({right[j] for j in theirs}) > 1 for ours, theirs in found.ambiguous):
+        return True  # names repeat from folder to folder
     shared = set(left) & set(right)
-    links = [*found.pairs.items(), *((i, j) for ours, theirs in found.ambiguous for i in ours for j in theirs[:2])]
-    return any(left[i] != right[j] and left[i] in shared and right[j] in shared for i, j in links)
+    return any(left[i] != right[j] and {left[i], right[j]} <= shared for i, j in found.pairs.items())
 
 
 def _match(left: list[Key], right: list[Key]) -> Pairing:
@@ -116,14 +124,21 @@ def _without_zeros(text: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", text)
 
 
-def _folder_keys(paths: Sequence[str]) -> list[list[str]]:
-    """Each file's folder: without role words; also without what all files share; and not at all."""
+class _FolderKeys(NamedTuple):
+    """Each file's folder, with less and less of it kept."""
+
+    plain: list[str]  # without role words
+    varying: list[str]  # also without what all files share
+    none: list[str]
+
+
+def _folder_keys(paths: Sequence[str]) -> _FolderKeys:
     folders = [posixpath.dirname(path) for path in paths]
     parts = {folder: list(filter(None, map(_without_role, _folded(folder).split("/")))) for folder in set(folders)}
     shared = set.intersection(*map(set, parts.values())) if parts else set()
     plain = {folder: "/".join(names) for folder, names in parts.items()}
     varying = {folder: "/".join(name for name in names if name not in shared) for folder, names in parts.items()}
-    return [[plain[each] for each in folders], [varying[each] for each in folders], [""] * len(folders)]
+    return _FolderKeys([plain[each] for each in folders], [varying[each] for each in folders], [""] * len(folders))
 
 
 def _affixes(stems: list[str], from_end: bool) -> list[str]:
@@ -144,7 +159,8 @@ def _numbers(affixes: tuple[str, str]) -> list[str]:
     return [word for word in _tidy("_".join(affixes)).split("_") if word.isdigit()]
 
 
-def _stripper(prefix: str, suffix: str) -> Callable[[str], str]:
+@functools.lru_cache(1024)
+def _stripper(prefix: str, suffix: str) -> Reduction:
     # A digit of the affix must not be cut from a longer number.
     start = re.escape(prefix) + (r"(?!\d)" if prefix[-1:].isdigit() else "")
     end = (r"(?<!\d)" if suffix[:1].isdigit() else "") + re.escape(suffix)
@@ -152,16 +168,19 @@ def _stripper(prefix: str, suffix: str) -> Callable[[str], str]:
     return lambda stem: _tidy(pattern.sub("", stem))
 
 
-def _reductions(left: list[str], right: list[str]) -> list[tuple[Callable[[str], str], Callable[[str], str]]]:
-    ways: list[tuple[Callable[[str], str], Callable[[str], str]]] = [(str, str), (_without_role, _without_role)]
-    options = [list(product(_affixes(side, False), _affixes(side, True))) for side in (left, right)]
+def _reductions(left: list[str], right: list[str]) -> list[tuple[Reduction, Reduction]]:
+    ways: list[tuple[Reduction, Reduction]] = [(str, str), (_without_role, _without_role)]
+    options = [
+        [both for both in product(_affixes(side, False), _affixes(side, True)) if not _cuts_a_number(side, both)]
+        for side in (left, right)
+    ]
     for ours, theirs in sorted(product(*options), key=lambda both: len("".join(both[0] + both[1]))):
         # Different numbers are different things: tile_1_5 is not tile_2_5.
         numbers_differ = _numbers(ours) and _numbers(theirs) and _numbers(ours) != _numbers(theirs)
         shares_affix = any(one and one == other for one, other in zip(ours, theirs, strict=True))
-        if not (numbers_differ or shares_affix or _cuts_a_number(left, ours) or _cuts_a_number(right, theirs)):
+        if not (numbers_differ or shares_affix):
             ways.append((_stripper(*ours), _stripper(*theirs)))
-    return ways + [(_chain(one), _chain(other)) for one, other in ways]
+    return ways + [(_then_zeros(one), _then_zeros(other)) for one, other in ways]
 
 
 def _cuts_a_number(stems: list[str], affixes: tuple[str, str]) -> bool:
@@ -172,7 +191,8 @@ def _cuts_a_number(stems: list[str], affixes: tuple[str, str]) -> bool:
     return has_digit and any(re.search(r"\d", stem) for stem in odd)
 
 
-def _chain(reduce: Callable[[str], str]) -> Callable[[str], str]:
+@functools.lru_cache(1024)
+def _then_zeros(reduce: Reduction) -> Reduction:
     return lambda stem: _without_zeros(reduce(stem))
 
 

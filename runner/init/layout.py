@@ -73,8 +73,8 @@ def _named(folders: Collection[str], is_wanted: Callable[[str], bool]) -> Tops:
     for folder in folders:
         # A wrapper such as `road_segmentation` holds both kinds.
         named = (top for top in _ancestors(folder) if is_wanted(posixpath.basename(top)) and len(wanted_below[top]) < 2)
-        if top := next(named, None):
-            tops[folder] = top
+        if highest := next(named, None):
+            tops[folder] = highest
     return tops
 
 

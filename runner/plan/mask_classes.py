@@ -216,6 +216,11 @@ def _classes(data: DataConfig, found: list[int], census: Census, blank: Labels) 
         classes = [(blank.show(code), (code,)) for code in found]
     else:
         classes = _listed(declared, census, blank)
+    if declared != "auto" and len(classes) < 2:
+        message = f"data.classes gives {counted(len(classes), 'class')}, and the background is a class too"
+        raise refusal("class-declaration", message, "list them all, or set data.classes=auto")
+    if empty := [name for name, codes in classes if not codes]:
+        raise refusal("class-declaration", f"data.classes gives {empty[0]} no value", "give it one, or remove it")
     for repeated in (Counter(name for name, _ in classes), Counter(c for _, codes in classes for c in codes)):
         if twice := [str(each) for each, times in repeated.items() if times > 1]:
             raise refusal("class-declaration", f"data.classes has {', '.join(twice)} twice", "list each once")

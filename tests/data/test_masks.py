@@ -138,7 +138,9 @@ def test_declared_classes_give_names_and_order(values, declared, names, expected
     assert (job.plan.classes, ids(job)) == (tuple(names.split()), rows(*expected))
 
 
-@pytest.mark.parametrize("declared", ["[0,0,1]", "{a:0,b:[0,1]}", "{a:0,b:x}", "2000000000"])
+@pytest.mark.parametrize(
+    "declared", ["[0,0,1]", "{a:0,b:[0,1]}", "{a:0,b:x}", "2000000000", "1", "[]", "{a:0,b:1,c:[]}"]
+)
 def test_classes_that_make_no_sense_are_refused(declared):
     refused("class-declaration", *write_masks([stripes([0, 1])] * 4), f"data.classes={declared}")
 
