@@ -5,13 +5,14 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from runner.cli.main import run
 from runner.progress import Progress
 from runner.tpu import environment
 from runner.tpu.check import largest_that_fits
-from tests.support import ROOT, TINY, require, result_of, write_classes, write_pairs
+from tests.support import ROOT, TINY, require, result_of, write_pairs
 
 
 @pytest.mark.parametrize("needed", [lambda n: 50 + 7 * n, lambda n: 80 * -(-n // 8), lambda n: 500 + n, lambda n: n**2])
@@ -78,8 +79,15 @@ def test_a_model_with_a_dynamic_shape_is_refused_by_the_name_of_its_layer(python
 @pytest.mark.slow
 def test_a_job_too_large_for_the_chip_is_refused_with_the_batch_that_fits(python, capsys):
     Path("nets.py").write_text(MODELS)
-    # One input is 4.3 GiB, and a v2 has 8.
-    words = [*write_classes(), "model.builder=nets.py:pooled", "device.type=v2-8", "data.size=19584"]
+    # One input is 4.5 GiB, and a v2 has 8.
+    np.savez("set.npz", x=np.random.default_rng(0).random((30, 8, 8, 18)), y=np.arange(30) % 2)
+    words = [
+        "task=classification",
+        "data.files=set.npz",
+        "model.builder=nets.py:pooled",
+        "device.type=v2-8",
+        "data.size=8192",
+    ]
     found = compiled(capsys, *words, "batch.size=16", code=2)["findings"][-1]
     assert found["code"] == "compile-memory" and "set batch.size=8," in found["fix"]
 

@@ -78,4 +78,5 @@ def variables() -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "runner").symlink_to(Path(__file__).resolve().parent.parent)
         path = os.pathsep.join(filter(None, (scratch, os.environ.get("PYTHONPATH"))))
-        yield os.environ | _OFFLINE | {"PYTHONPATH": path}
+        inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}  # of another XLA
+        yield inherited | _OFFLINE | {"PYTHONPATH": path}

@@ -95,8 +95,13 @@ def _agree_on_start(
     if not team.is_chief:
         return _follow(job, *team.share()), None
     try:
-        mirror = None if job.config.tracking.offline else Mirror(job.config.tracking)
+        # A store that is down must refuse a new run before its folder is made, and a finished run not at all.
+        is_online, explicit = not job.config.tracking.offline, job.config.output.dir
+        is_new = not explicit or not Path(explicit, names.PLAN).exists()
+        mirror = Mirror(job.config.tracking) if is_online and (is_new or fresh) else None
         start = _lead(job, stack.enter_context(claiming.claim(job.config, job.identity, fresh, progress)), progress)
+        if is_online and not mirror and not start.is_finished:
+            mirror = Mirror(job.config.tracking)
     except JobError as error:
         team.share({"findings": [finding.as_json() for finding in error.findings]})
         raise

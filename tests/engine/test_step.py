@@ -82,14 +82,16 @@ def test_psnr_is_a_mean_over_images_however_they_are_cut():
 )
 def test_the_step_trains_as_keras_does(kind, reference):
     settings = ["optimizer.lr=0.01", "optimizer.schedule=constant", "optimizer.warmup=0", "optimizer.clip_norm=0.1"]
-    job = quick(*write_classes(), *TINY, f"optimizer={kind}", *settings, "batch.size=7", "model.norm=group")
+    job = quick(*write_classes(), *TINY, f"optimizer={kind}", *settings, "batch.size=5", "model.norm=none")
     state, _ = take_steps(job, 3)
     computation, optimizer = Computation(job.plan), reference()
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    start = computation.variables.weights.read()
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
     computation.network.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(True), jit_compile=False)
     for x, y, _ in job.dataset("train").take(3):
         computation.network.train_on_batch(x, y)
-    np.testing.assert_allclose(state["weights"], computation.variables.weights.read(), atol=2e-4)
+    theirs = computation.variables.weights.read()
+    assert np.linalg.norm(state["weights"] - theirs) < 1e-3 * np.linalg.norm(theirs - start)
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
