@@ -11,8 +11,9 @@ from runner.text import counted
 _PIXELS_PER_REPLICA = {"cpu": 4 * 256**2, "gpu": 16 * 256**2, "tpu": 16 * 256**2}
 _LARGEST_PER_REPLICA = {"cpu": 64, "gpu": 128, "tpu": 128}
 _STEPS_WANTED = 8  # per epoch, where the data allows
-# A run is 30 epochs, stretched to 300 steps or cut to 600, but never below 12 epochs.
-_USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 12, 150
+# A run is 30 epochs, stretched to 300 steps or cut to 600, but it has a few epochs however large the data.
+_USUAL_EPOCHS, _MOST_EPOCHS = 30, 150
+_FEWEST_EPOCHS = {"cpu": 5, "gpu": 20, "tpu": 20}
 _FEWEST_STEPS, _ENOUGH_STEPS = 300, 600
 
 
@@ -70,7 +71,7 @@ def plan_batching(
     epochs, reasons["epochs"] = config.train.epochs, "declared"
     if epochs == "auto":
         wanted = min(max(_USUAL_EPOCHS * steps, _FEWEST_STEPS), _ENOUGH_STEPS)
-        epochs = min(max(round(wanted / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        epochs = min(max(round(wanted / steps), _FEWEST_EPOCHS[device.kind]), _MOST_EPOCHS)
         reasons["epochs"] = f"{epochs * steps:,} steps, enough for a first good model"
     if epochs * steps >= 2**31:
         findings.error("steps-zero", f"{epochs * steps:,} steps cannot be counted", "set train.epochs=auto")

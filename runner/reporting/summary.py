@@ -5,7 +5,7 @@ from runner.tasks import TASKS
 from runner.text import counted
 
 
-def _listed(names: tuple[object, ...], most: int = 8) -> str:
+def _listed(names: tuple[object, ...], most: int = 5) -> str:
     return ", ".join(map(str, names[:most])) + (f", … ({len(names)})" if len(names) > most else "")
 
 
