@@ -1,6 +1,7 @@
 """Settings that libraries read once, at import, and a quiet way to import TensorFlow."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -26,6 +27,10 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+
+
+# The command line lists optional libraries here. A notebook keeps all of Keras.
+hidden_from_keras: list[str] = []
 
 
 def set_defaults() -> None:
@@ -72,11 +77,26 @@ def quiet_native_logs() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _importing_lightly() -> Iterator[None]:
+    """Saves seconds: no garbage collection, and none of the libraries in `hidden_from_keras`."""
+    hidden, was_collecting = [name for name in hidden_from_keras if name not in sys.modules], gc.isenabled()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        if was_collecting:
+            gc.enable()
+
+
 def import_tensorflow() -> None:
     """Call before importing any module that needs TensorFlow."""
     if "tensorflow" in sys.modules:
         return
-    with quiet_native_logs():
+    with quiet_native_logs(), _importing_lightly():
         importlib.import_module("tensorflow")
         importlib.import_module("keras")
     for name in ("tensorflow", "absl"):

@@ -8,6 +8,7 @@ import sys
 import traceback
 from typing import Any, NoReturn
 
+from runner import environment
 from runner.cli import arguments, output
 from runner.credentials import scrub
 from runner.findings import JobError
@@ -45,6 +46,7 @@ def main() -> NoReturn:
         stream.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     for number in SIGNALS:
         signal.signal(number, _stop_at_once)
+    environment.hidden_from_keras += ["sklearn", "matplotlib.pyplot"]  # for its wrappers and galleries only
     try:
         code = run(sys.argv[1:])
     except Exception:
