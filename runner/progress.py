@@ -25,3 +25,19 @@ class Progress:
         for done, item in enumerate(items, 1):
             yield item
             self.update(activity, done, total)
+
+
+class Relay(Progress):
+    """Passes everything on. A subclass steps in where it needs to."""
+
+    def __init__(self, inner: Progress) -> None:
+        self._inner = inner
+
+    def update(self, activity: str, done: int, total: int, detail: str = "") -> None:
+        self._inner.update(activity, done, total, detail)
+
+    def say(self, line: str) -> None:
+        self._inner.say(line)
+
+    def report(self, finding: Finding) -> None:
+        self._inner.report(finding)

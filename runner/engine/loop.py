@@ -9,10 +9,10 @@ import numpy as np
 
 from runner.config.schema import TrainConfig
 from runner.engine.callbacks import Callbacks
+from runner.engine.pace import Pace
 from runner.engine.profiling import Profiler
 from runner.engine.team import Team
 from runner.engine.trainer import Trainer
-from runner.findings import Finding
 from runner.pipeline.dataset import Feed
 from runner.progress import Progress
 from runner.runs.checkpoints import Checkpoint, Standing
@@ -20,7 +20,6 @@ from runner.stopping import Interrupted, TrainingFailed
 
 _MOST_LOGGED_STEPS = 10_000
 _SAVING_SHARE = 0.02  # of the time, at most, goes to the checkpoints after each epoch
-_WAIT_WORTH_A_WARNING = 0.2
 
 
 class Recorder(Protocol):
@@ -48,7 +47,7 @@ class Loop:
         self.profiler, self.stop_requested = profiler, stop_requested
         self.standing, self.best = Standing(epochs=self.plan.epochs), dict[str, np.ndarray]()
         self._saved_step, self._saved_at, self._saving_seconds = 0, time.monotonic(), 0.0
-        self._timed = np.zeros(3)  # samples, seconds, seconds waited; this epoch, in this process
+        self._pace = Pace()
         self._has_warned = False
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -90,69 +89,64 @@ class Loop:
         self.profiler.before(standing.step + 1, standing.step + count)
         started = time.monotonic()
         log, waited = self.trainer.train(batches, count, frozen=epoch < plan.model.freeze_epochs)
-        if not is_first or plan.steps_per_epoch <= count:  # the first call also traces and compiles
-            self._timed += count * plan.batch_size, time.monotonic() - started, 0 if is_first else waited
-        log_every = math.ceil(plan.total_steps / _MOST_LOGGED_STEPS)
-        for loss, weight, rate in zip(*(log[name].tolist() for name in ("loss", "weight", "lr")), strict=True):
-            if not math.isfinite(loss):
-                raise _diverged(f"the loss became {loss} at step {standing.step + 1:,}")
-            standing.step += 1
-            standing.loss_sum, standing.loss_weight = (standing.loss_sum + loss * weight, standing.loss_weight + weight)
-            if standing.step % log_every == 0:
-                self.recorder.log(standing.step, {"train/loss": loss, "train/lr": rate})
-            self.callbacks.call("on_train_batch_end", (standing.step - 1) % plan.steps_per_epoch, {"loss": loss})
-        speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
-        detail = f"epoch {epoch + 1}/{plan.epochs}  loss {standing.loss_sum / (standing.loss_weight or 1):.4f}{speed}"
-        self.progress.update("train", standing.step, plan.total_steps, detail)
+        # The first call also traces and compiles, so it counts only if it is the epoch's only one.
+        if not is_first or count == plan.steps_per_epoch:
+            self._pace.add(count * plan.batch_size, time.monotonic() - started, 0 if is_first else waited)
+        for values in zip(*(log[name].tolist() for name in ("loss", "weight", "lr")), strict=True):
+            self._count_step(*values)
+        detail = f"epoch {epoch + 1}/{plan.epochs}  loss {standing.mean_loss:.4f}  {self._pace}"
+        self.progress.update("train", standing.step, plan.total_steps, detail.strip())
+
+    def _count_step(self, loss: float, weight: float, rate: float) -> None:
+        standing = self.standing
+        if not math.isfinite(loss):
+            raise _diverged(f"the loss became {loss} at step {standing.step + 1:,}")
+        standing.step += 1
+        standing.loss_sum += loss * weight
+        standing.loss_weight += weight
+        if standing.step % math.ceil(self.plan.total_steps / _MOST_LOGGED_STEPS) == 0:
+            self.recorder.log(standing.step, {"train/loss": loss, "train/lr": rate})
+        self.callbacks.call("on_train_batch_end", (standing.step - 1) % self.plan.steps_per_epoch, {"loss": loss})
 
     def _end_epoch(self, val: Feed | None) -> None:
         standing, goal = self.standing, self.plan.objective
         epoch = standing.step // self.plan.steps_per_epoch
-        standing.train_loss = standing.loss_sum / (standing.loss_weight or 1)
-        standing.loss_sum = standing.loss_weight = 0.0
+        standing.train_loss, standing.loss_sum, standing.loss_weight = standing.mean_loss, 0.0, 0.0
         metrics = self.trainer.evaluate(val).metrics("val") if val else {}
-        score = metrics.get(goal.monitor, math.nan) * (-1 if goal.direction == "min" else 1)
-        # On a tie the later weights win: they have trained longer.
-        is_best = standing.best_score is None or score >= standing.best_score
-        improved = standing.best_score is None or score > standing.best_score
-        standing.stale_epochs = 0 if improved else standing.stale_epochs + 1
-        if is_best or self.callbacks.objects:
-            scored = self.trainer.computation.scored(self.trainer.read())
-        if is_best:
-            self.best, standing.best_step = scored, standing.step
-            standing.best_score = score if math.isfinite(score) else None
-        self.recorder.log(
-            standing.step, {"epoch": epoch, "train/epoch_loss": standing.train_loss} | metrics | self._speed()
-        )
-        shown = "".join(
-            f"  {key} {metrics[key]:.4f}" for key in dict.fromkeys(("val/loss", goal.monitor)) if key in metrics
-        )
-        speed = f"  {self._timed[0] / self._timed[1]:,.1f} images/s" if self._timed[1] else ""
-        self.progress.say(f"epoch {epoch}/{self.plan.epochs}  train/loss {standing.train_loss:.4f}{shown}{speed}")
-        self._timed[:] = 0
-        self.progress.validated(epoch, metrics)
+        self._keep_if_best(metrics.get(goal.monitor, math.nan) * (-1 if goal.direction == "min" else 1))
+        self._report_epoch(epoch, metrics)
         if self.callbacks.objects:
-            self.trainer.computation.variables.write(scored)
+            self.trainer.computation.variables.write(self._scored_weights())
             keras_names = {key.replace("/", "_", 1): value for key, value in metrics.items()}
             logs = {"train/loss": standing.train_loss, "loss": standing.train_loss} | metrics | keras_names
             self.callbacks.call("on_epoch_end", epoch - 1, logs)
         is_stale = goal.patience is not None and standing.stale_epochs >= goal.patience
         if self.team.any(is_stale or self.callbacks.want_to_stop):
             standing.stopped = True
-            self.progress.say(
-                f"stopping early: {goal.monitor} no longer improves" if is_stale else "stopped by a callback"
-            )
+            reason = f"{goal.monitor} has stopped improving" if is_stale else "a callback asks for it"
+            self.progress.say(f"stopping early, as {reason}")
 
-    def _speed(self) -> dict[str, float]:
-        samples, seconds, waited = self._timed.tolist()
-        if not seconds:
-            return {}
-        if waited > max(1.0, _WAIT_WORTH_A_WARNING * seconds) and not self._has_warned:
+    def _scored_weights(self) -> dict[str, np.ndarray]:
+        return self.trainer.computation.scored(self.trainer.read())
+
+    def _keep_if_best(self, score: float) -> None:
+        """Higher is better. Without a score, and on a tie, the later weights win: they have trained longer."""
+        standing, best = self.standing, self.standing.best_score
+        standing.stale_epochs = 0 if best is None or score > best else standing.stale_epochs + 1
+        if best is None or score >= best:
+            self.best, standing.best_step = self._scored_weights(), standing.step
+            standing.best_score = score if math.isfinite(score) else None
+
+    def _report_epoch(self, epoch: int, metrics: dict[str, float]) -> None:
+        pace, self._pace, loss = self._pace, Pace(), self.standing.train_loss
+        self.recorder.log(self.standing.step, {"epoch": epoch, "train/epoch_loss": loss} | metrics | pace.metrics())
+        shown = [key for key in dict.fromkeys(("val/loss", self.plan.objective.monitor)) if key in metrics]
+        figures = "".join(f"  {key} {metrics[key]:.4f}" for key in shown)
+        self.progress.say(f"epoch {epoch}/{self.plan.epochs}  train/loss {loss:.4f}{figures}  {pace}".strip())
+        if (warning := pace.warning()) and not self._has_warned:
             self._has_warned = True
-            fix = "raise cache.memory, put cache.dir on a local SSD, give the job more cores, or use fewer transforms"
-            message = f"the device waits for input {waited / seconds:.0%} of the time"
-            self.progress.report(Finding("input-bound", "warning", message, fix))
-        return {"train/images_per_second": samples / seconds, "train/input_wait": waited / seconds}
+            self.progress.report(warning)
+        self.progress.validated(epoch, metrics)
 
     def _checkpoint_is_due(self, ends_epoch: bool) -> bool:
         every, elapsed = self.config.checkpoint_every, time.monotonic() - self._saved_at

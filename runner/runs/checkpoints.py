@@ -32,6 +32,10 @@ class Standing:
     stale_epochs: int = 0
     stopped: bool = False
 
+    @property
+    def mean_loss(self) -> float:
+        return self.loss_sum / (self.loss_weight or 1)
+
 
 class Checkpoint(NamedTuple):
     standing: Standing

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from runner.config.compose import load_config
 from runner.findings import JobError
-from runner.progress import Progress
+from runner.progress import Progress, Relay
 from runner.runs.folder import RESULT
 from runner.stopping import Interrupted, TrainingFailed
 from runner.sweep.study import Study
@@ -24,10 +24,10 @@ class Pruned(Interrupted):
     pass
 
 
-class _Pruning(Progress):
+class _Pruning(Relay):
     def __init__(self, study: Study, number: int, epochs: int, inner: Progress) -> None:
+        super().__init__(inner)
         self._study, self._trial, self._epochs = study, study.trial(number), epochs
-        self.update, self.say, self.report = inner.update, inner.say, inner.report  # type: ignore[method-assign]
 
     def validated(self, epoch: int, metrics: dict[str, float]) -> None:
         self._trial.report(metrics.get(self._study.settings["metric"], math.nan), epoch)

@@ -23,7 +23,7 @@ from runner.inference.predictor import Predictor
 from runner.pipeline.dataset import Feed
 from runner.pipeline.prepare import prepare
 from runner.plan.types import Plan
-from runner.progress import Progress
+from runner.progress import Progress, Relay
 from runner.runs import checkpoints, claiming, journal
 from runner.runs import folder as names
 from runner.runs.checkpoints import Checkpoint
@@ -76,17 +76,17 @@ def feed(job: Checked, splits: Splits, name: str, plan: Plan, progress: Progress
     return Feed(records, plan, job.config.cache.memory)
 
 
-class _Watching(Progress):
+class _Watching(Relay):
+    """Lets a signal end long work that has nothing to save."""
+
     def __init__(self, inner: Progress, stop: threading.Event) -> None:
-        self._inner, self._stop = inner, stop
+        super().__init__(inner)
+        self._stop = stop
 
     def update(self, activity: str, done: int, total: int, detail: str = "") -> None:
         if self._stop.is_set():
             raise Interrupted(f"stopped during {activity}")
-        self._inner.update(activity, done, total, detail)
-
-    def report(self, finding: Finding) -> None:
-        self._inner.report(finding)
+        super().update(activity, done, total, detail)
 
 
 def _agree_on_start(

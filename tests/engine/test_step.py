@@ -9,6 +9,7 @@ from sklearn import metrics
 import runner
 from runner.config.schema import Component
 from runner.engine import optimizers
+from runner.engine.pace import Pace
 from runner.engine.step import Computation
 from runner.tasks.objective import Objective
 from runner.tasks.scores import ClassScores, ValueScores
@@ -98,6 +99,18 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
     optimizer = quick(*write_pairs(), "optimizer.lr=1", "optimizer.warmup=4").plan.optimizer
     rates = [float(optimizers.learning_rate(optimizer, step, 24)) for step in (0, 3, 4, 14, 24)]
     assert rates == pytest.approx([0.25, 1, 1, 0.5, 0], abs=1e-6)
+
+
+def test_only_a_long_wait_for_input_is_warned_of():
+    assert Pace(100, 10, 1.5).warning() is None and "30% of the time" in Pace(100, 10, 3).warning().message
+
+
+def test_the_averaged_weights_trail_the_trained_ones():
+    job = quick(*write_pairs(), *TINY, "train.ema=0.15")
+    start, (first, _), (second, _) = Computation(job.plan).initial_state(), take_steps(job, 1), take_steps(job, 2)
+    # The decay is at most n / (n + 9) after n updates.
+    expected = 0.15 * (0.1 * start["weights"] + 0.9 * first["weights"]) + 0.85 * second["weights"]
+    np.testing.assert_allclose(Computation(job.plan).scored(second)["weights"], expected, atol=1e-6)
 
 
 def test_accumulation_gives_the_update_of_the_whole_batch():
