@@ -47,7 +47,7 @@ def plan_mask_classes(
         held = ", ".join(map(labels.show, found)) or "ignored values"
         fix = "check that data.targets are the masks, and what data.ignore or data.threshold leave of them"
         raise refusal("one-class", f"all masks hold only {held}, so there is nothing to tell apart", fix)
-    if list(labels.names) != [str(index) for index in range(len(classes))] and len(classes) <= 32:
+    if labels.codes != tuple((index,) for index in range(len(classes))) and len(classes) <= 32:
         meanings = ", ".join(f"{'+'.join(map(labels.show, codes))} → {i}" for i, (_, codes) in enumerate(classes))
         findings.note(
             "mask-values", f"mask {'colours' if census.encoding == 'colour' else 'values'} become ids: {meanings}"
