@@ -100,8 +100,8 @@ def _first_that_passes(template: Template, candidates: list[Values], check_all: 
             break
     if example is None:
         raise refusals[0][1]
-    for values, error in refusals if check_all else ():
-        progress.say(f"{' '.join(space.as_overrides(values))} will be left out: {error}")
+    for values, reason in refusals if check_all else ():
+        progress.say(f"{' '.join(space.as_overrides(values))} will be left out: {reason}")
     return example
 
 
