@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from runner.inference.ensemble import Ensemble
 
 
-def load(job: JobSource = None, overrides: Sequence[str] = (), *, quick: bool = False) -> "Job":
+def load(job: JobSource = None, overrides: Sequence[str] | None = None, *, quick: bool = False) -> "Job":
     """Compiles a job from a file, a dict, or overrides alone. Raises `JobError` if it is refused.
 
     TensorFlow is imported only if the job has transforms, an encoder or code of your own to check,
     and with `quick=True` never.
     """
-    checked = check_quickly(load_config(job, [overrides] if isinstance(overrides, str) else overrides), Progress())
+    config = load_config(job, [overrides] if isinstance(overrides, str) else overrides or ())
+    checked = check_quickly(config, Progress())
     return Job(check_fully(checked) if checked.needs_trial and not quick else checked)
 
 

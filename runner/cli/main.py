@@ -37,7 +37,7 @@ def run(words: list[str]) -> int:
 
 def _stop_at_once(*_: Any) -> None:
     """Until training takes over the signals there is nothing to save, as every write is atomic."""
-    os.write(2, b"\nstopped\n")
+    os.write(2, b"\n\x1b[?25hstopped\n" if os.isatty(2) else b"stopped\n")  # a progress bar hides the cursor
     os._exit(EXIT_INTERRUPTED)
 
 

@@ -43,7 +43,8 @@ class Computation:
         if self.plan.optimizer.ema:
             state |= {f"average_{name}": values.copy() for name, values in state.items()}
         state |= {name: np.zeros_like(state["weights"]) for name in optimizers.slot_names(self.plan.optimizer)}
-        counters = {"step": np.int32(0), "steady_steps": np.int32(0), "loss_scale": np.float32(_FIRST_LOSS_SCALE)}
+        # 64 bits, as TensorFlow cannot keep an int32 variable on a GPU.
+        counters = {"step": np.int64(0), "steady_steps": np.int64(0), "loss_scale": np.float32(_FIRST_LOSS_SCALE)}
         return state | {name: np.asarray(value) for name, value in counters.items()}
 
     def scored(self, state: State) -> State:
@@ -68,7 +69,8 @@ class Computation:
         def add_pass(index: Tensor, sums: State) -> tuple[Tensor, State]:
             current = state | {"buffers": state["buffers"] + sums["buffers"]}
             x, y, weight = (tf.gather(each, index) for each in parts)
-            found = self._one_pass(current, (x, y, weight), state["step"] * passes + index, replica, frozen)
+            count = state["step"] * passes + tf.cast(index, tf.int64)
+            found = self._one_pass(current, (x, y, weight), count, replica, frozen)
             return index + 1, {name: sums[name] + found[name] for name in sums}
 
         zeros = {"gradient": tf.zeros_like(state["weights"]), "buffers": tf.zeros_like(state["buffers"])}

@@ -28,7 +28,9 @@ def export(network: keras.Model, plan: Plan, folder: RunFolder, progress: Progre
         progress.report(Finding("export", "warning", message, "give each custom layer a get_config"))
     module = serving_module(network, plan)
     with storage.replacing(folder.path / SAVED_MODEL) as scratch:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        # On a pod slice, files would otherwise be written by the first remote worker.
+        writer = "/job:localhost" if plan.device.hosts > 1 else None
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False, experimental_io_device=writer)
         tf.saved_model.save(module, str(scratch), signatures=module.serve, options=options)
     folder.publish(WEIGHTS, KERAS_MODEL, SAVED_MODEL)
     return module
