@@ -123,14 +123,14 @@ class Run:
         model = self._model
         try:
             rasters = _as_layers(pixels, model.plan)
-            if model.plan.dense:
-                values = np.concatenate([strip for strip, _ in model.strips(rasters)])
-            else:
-                values = model.classify(rasters)
+            if not model.plan.dense:
+                chances = model.classify(rasters)
+                return chances if probabilities else np.asarray(model.decode(chances))
+            strips = model.strips(rasters)
+            return np.concatenate([values if probabilities else model.decode(values, gaps) for values, gaps in strips])
         except BadFile as error:
             fix = "give height × width × channels, with all bands of the training files"
             raise refusal("band-count", f"the array of shape {pixels.shape} does not fit: {error}", fix) from error
-        return values if probabilities else np.asarray(model.decode(values))
 
 
 def _as_layers(pixels: np.ndarray, plan: Plan) -> list[Raster]:
@@ -138,4 +138,9 @@ def _as_layers(pixels: np.ndarray, plan: Plan) -> list[Raster]:
     rasters = [Raster.of(part) for part in np.split(np.atleast_3d(pixels), ends, axis=-1)]
     for raster, layer in zip(rasters, plan.bands.layers, strict=True):
         raster.nodata = layer.nodata
+        if np.dtype(layer.dtype).kind in "iu" and raster.dtype != layer.dtype:
+            values, limits = np.nan_to_num(raster.read()), np.iinfo(layer.dtype)
+            if (values % 1).any() or values.min() < limits.min or values.max() > limits.max:
+                message = f"the model was trained on {layer.dtype}, and the array's values are on another scale"
+                raise refusal("bit-depth", message, "give raw pixels: normalisation is inside the model")
     return rasters

@@ -9,6 +9,7 @@ import urllib.request
 from pathlib import Path
 
 from runner.runs.journal import history
+from runner.storage import write_json
 from tests.support import require, wait_for
 
 
@@ -26,12 +27,9 @@ def started(command, log, **options):
         process.wait()
 
 
-def last_step(folder):
-    return max(history(Path(folder, "metrics.jsonl")).get("train/loss", [0]))
-
-
 def wait_for_step(process, folder, step):
-    wait_for(lambda: last_step(folder) >= step or process.poll() is not None, f"step {step}")
+    journal = Path(folder, "metrics.jsonl")
+    wait_for(lambda: step in history(journal).get("train/loss", ()) or process.poll() is not None, f"step {step}")
 
 
 def wait_for_server(process, url):
@@ -54,3 +52,19 @@ def loopback_only():
     ) as holder:
         holder.stdout.readline()
         yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+
+
+KILLER = """
+import json, os, threading
+
+def at_epoch(epoch, logs):
+    order = json.load(open("kill.json")) if os.path.exists("kill.json") else None
+    if order and epoch >= order["epoch"]:
+        os.remove("kill.json")
+        threading.Timer(order["delay"], os.kill, (order["pid"], order["signal"])).start()
+"""
+
+
+def kill_during_training(process, epoch, number, delay=0.0):
+    """Orders the KILLER callback to send a signal. From outside, a tiny run could end before it arrived."""
+    write_json(Path("kill.json"), {"pid": process.pid, "epoch": epoch, "signal": number, "delay": delay})

@@ -11,6 +11,8 @@ def as_tree(config: JobConfig, *, complete: bool = True) -> keys.Tree:
     """The job as plain data. With `complete=False`, only what differs from the defaults."""
     tree = config.model_dump(mode="json", exclude_defaults=not complete)
     tree["task"] = config.task
+    if config.train.init_from:  # a model key that is not set is inherited, which its default is not
+        tree["model"] = config.model.model_dump(mode="json", exclude_unset=True)
     locations.rewrite(tree, "path", scrub)
     return tree
 

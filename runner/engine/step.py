@@ -179,9 +179,13 @@ class Computation:
             share = 1 - tf.minimum(optimizer.ema, count / (count + 9))
             for name in ("weights", "buffers"):
                 new[f"average_{name}"] = state[f"average_{name}"] + share * (new[name] - state[f"average_{name}"])
+        loss = tf.math.divide_no_nan(sums["loss"], sums["weight"])
         if plan.precision == "mixed_float16":
-            new = _rescaled(state, new, tf.reduce_all(tf.math.is_finite(gradient)))
-        log = {"loss": tf.math.divide_no_nan(sums["loss"], sums["weight"]), "weight": sums["weight"], "lr": rate}
+            is_finite = tf.reduce_all(tf.math.is_finite(gradient))
+            new = _rescaled(state, new, is_finite)
+            # With nothing left to scale down, this is no overflow, and must stop the run.
+            loss = tf.where(is_finite | (state["loss_scale"] > 1), loss, math.nan)
+        log = {"loss": loss, "weight": sums["weight"], "lr": rate}
         return state | new | {"step": state["step"] + 1}, log
 
     def _constrained(self, weights: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ def try_plan(
             "no-gradient", message, "look for stop_gradient or rounding after them", computation.without_gradient
         )
     if computation.activation != "linear":
-        plan = plan.model_copy(update={"head": f"the model's own {computation.activation.lower()}"})
+        plan = plan.model_copy(update={"head": f"the model's own {computation.activation}"})
     return plan
 
 

@@ -10,6 +10,7 @@ from runner.data.bands import read_bands
 from runner.data.images.raster import Raster, Window
 from runner.findings import refusal
 from runner.inference.predictor import Predictor, softmax
+from runner.plan.types import Plan
 
 _STRIP_ROWS = 256
 
@@ -46,12 +47,34 @@ class Ensemble:
             window, top = Window(top, 0, *parts[0].shape[:2]), top + len(parts[0])
             yield (values, np.isnan(read_bands(rasters, window, self.plan.bands)).all(axis=-1) if can_lack else None)
 
-    def decode(self, values: np.ndarray) -> np.ndarray:
-        """In the user's own terms."""
+    def decode(self, values: np.ndarray, absent: np.ndarray | None = None) -> np.ndarray:
+        """In the user's own terms, with `nodata` where the input is absent."""
         if self.plan.labels:
-            return self.plan.labels.decode(values.argmax(axis=-1))
-        assert self.plan.target
-        return self.plan.target.decode(values)
+            decoded = self.plan.labels.decode(values.argmax(axis=-1))
+        else:
+            assert self.plan.target
+            decoded = self.plan.target.decode(values)
+        if absent is not None:
+            decoded[absent] = self.nodata
+        return decoded
+
+    @property
+    def nodata(self) -> float:
+        return _nodata_for(self.plan)
+
+
+def _nodata_for(plan: Plan) -> float:
+    """The value written where the input has no data: never one that means a class."""
+    if plan.target:
+        layer, declared = plan.target.bands.layers[0], plan.target.bands.nodata
+        usual = np.nan if np.dtype(layer.dtype).kind == "f" else 0
+        return next(each for each in (declared, layer.nodata, usual) if each is not None)
+    assert plan.labels
+    used, top = {codes[0] for codes in plan.labels.codes}, int(np.iinfo(plan.labels.dtype).max)
+    if plan.labels.encoding == "colour":
+        return next(grey for grey in (0, 255, *range(1, 255)) if grey * 0x010101 not in used)
+    candidates = (*plan.labels.ignored, *range(top, top - len(used) - 1, -1))
+    return next(each for each in candidates if each not in used and 0 <= each <= top)
 
 
 def _regrouped(strips: Iterator[tuple[Any, np.ndarray]]) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ import posixpath
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +18,11 @@ from runner.data.images.raster import BadFile, Raster
 from runner.data.listing import Request, list_files
 from runner.data.opening import Opener, naming
 from runner.data.sample import File, Sample
+from runner.data.sources import source_for
 from runner.data.sources.pairs import layers_of, partners_of
 from runner.data.survey import read_options
 from runner.environment import default_cache_dir
-from runner.findings import Findings, refusal
+from runner.findings import Findings, JobError, refusal
 from runner.inference.ensemble import Ensemble
 from runner.inference.writing import ImageWriter, Style, png_can_hold, write_table
 from runner.plan.types import Plan
@@ -49,9 +50,10 @@ def predict_files(
     plan, folder, findings = ensemble.plan, Path(out).resolve(), Findings()
     if (wanted.run_lengths and plan.task != "segmentation") or (wanted.probabilities and plan.target):
         raise refusal("predict-option", f"task={plan.task} has no such output", "leave out --rle and --probabilities")
-    samples = _list_inputs(inputs, folder, plan, Request(data, plan.task, Path(default_cache_dir()), findings))
+    request = Request(data, plan.task, Path(default_cache_dir()), findings)
+    samples = _list_inputs(inputs, folder, plan, request)
     paths = _output_paths(samples, folder, plan) if plan.dense else {}
-    _check_nothing_is_overwritten(samples, [*paths.values(), folder / TABLE], folder, data)
+    _check_nothing_is_overwritten(samples, [*paths.values(), folder / TABLE], folder, request)
 
     rows: list[Sequence[object]] = []
     bad = []
@@ -121,18 +123,28 @@ def _probabilities_path(path: Path) -> Path:
     return path.with_suffix(".probabilities.tif")
 
 
-def _check_nothing_is_overwritten(samples: Sequence[Sample], outputs: list[Path], out: Path, data: DataConfig) -> None:
-    inputs = {Path(each.path).resolve() for sample in samples for each in sample.images if isinstance(each, File)}
-    own = [Path(each).resolve() for each in (*data.targets, *data.manifest, *sum(layers_of(data).values(), ()))]
-    clashes = [
-        str(path)
-        for output in outputs
-        for path in (output, _probabilities_path(output))
-        if path.exists() and (path.resolve() in inputs or any(out.is_relative_to(each) or path == each for each in own))
-    ]
+def _check_nothing_is_overwritten(samples: Sequence[Sample], outputs: list[Path], out: Path, request: Request) -> None:
+    existing = [path for output in outputs for path in (output, _probabilities_path(output)) if path.exists()]
+    clashes = []
+    if existing:
+        files = [each for sample in (*samples, *_job_samples(request)) for each in sample.rasters]
+        kept = {Path(each.path).resolve() for each in files if isinstance(each, File)}
+        kept |= {Path(table).resolve() for table in request.data.manifest}
+        clashes = [str(path) for path in existing if path.resolve() in kept]
     if clashes or out.is_file():
-        message = f"--out {out} would overwrite inputs or training data"
+        message = f"--out {out} would overwrite inputs or the run's own data"
         raise refusal("predict-overwrite", message, "choose another folder", clashes)
+
+
+def _job_samples(request: Request) -> list[Sample]:
+    """The samples that the run was trained and scored on, if they are image files on this machine."""
+    data = request.data
+    if data.files or data.dataset or any(map(storage.is_remote, (*data.targets, *data.manifest, *data.root))):
+        return []
+    try:
+        return source_for(data.kind)(replace(request, findings=Findings()))
+    except JobError:
+        return []
 
 
 def _check_depth(rasters: Sequence[Raster], plan: Plan) -> None:
@@ -143,35 +155,21 @@ def _check_depth(rasters: Sequence[Raster], plan: Plan) -> None:
             )
 
 
-def _nodata_for(plan: Plan) -> float:
-    """The value written where the input has no data: never one that means a class."""
-    if plan.target:
-        layer, declared = plan.target.bands.layers[0], plan.target.bands.nodata
-        usual = np.nan if np.dtype(layer.dtype).kind == "f" else 0
-        return next(each for each in (declared, layer.nodata, usual) if each is not None)
-    assert plan.labels
-    used, top = {codes[0] for codes in plan.labels.codes}, int(np.iinfo(plan.labels.dtype).max)
-    if plan.labels.encoding == "colour":
-        return next(grey for grey in (0, 255, *range(1, 255)) if grey * 0x010101 not in used)
-    candidates = (*plan.labels.ignored, *range(top, top - len(used) - 1, -1))
-    return next(each for each in candidates if each not in used and 0 <= each <= top)
-
-
 def _write_image(
     ensemble: Ensemble, rasters: Sequence[Raster], path: Path, wanted: Wanted, data: DataConfig
 ) -> list[tuple[str, str]]:
     """Returns the run lengths of each class but the first, if they are wanted."""
     plan, labels, geo_tags = ensemble.plan, ensemble.plan.labels, rasters[0].geo_tags
     is_rgb = labels.encoding == "colour" if labels else plan.outputs == 3 and path.suffix == ".png"
-    nodata, has_gaps = _nodata_for(plan), any(raster.nodata is not None for raster in rasters)
+    nodata, has_gaps = ensemble.nodata, any(raster.nodata is not None for raster in rasters)
     image = ImageWriter(path)
     chances = ImageWriter(_probabilities_path(path)) if wanted.probabilities else None
     ids = []
     for values, absent in ensemble.strips(rasters):
-        decoded = ensemble.decode(values)
-        if absent is not None and absent.any():
-            decoded[absent], values[absent], has_gaps = nodata, np.nan, True
-        image.add(decoded)
+        has_gaps = has_gaps or (absent is not None and bool(absent.any()))
+        image.add(ensemble.decode(values, absent))
+        if absent is not None:
+            values[absent] = np.nan
         if chances:
             chances.add(values)
         if wanted.run_lengths:

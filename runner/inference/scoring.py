@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from runner.data.survey import Surveyed
 from runner.engine.tally import Tally
 from runner.inference.predictor import Predictor
 from runner.parallel import chunks, in_threads
+from runner.pipeline.crops import grid
 from runner.pipeline.examples import is_counted, read_example
+from runner.plan.types import Plan
 from runner.progress import Progress
 from runner.reporting.pictures import Example
 from runner.tasks.objective import Objective
@@ -40,11 +43,27 @@ def score(
             else np.maximum(y, 0).astype(np.int32)
         )
         weight = counted.astype(np.float32)
-        sums = objective.sums(*map(tf.constant, (y, outputs, weight))) if objective else {}
+        sums = _sums(objective, (y, outputs, weight), plan) if objective else {}
         predicted = outputs if plan.target else outputs.argmax(axis=-1)
-        tally.add(np.array(numbers), y, predicted, weight, {name: float(value) for name, value in sums.items()})
+        tally.add(np.array(numbers), y, predicted, weight, sums)
         progress.update("score", numbers[-1] + 1, len(samples))
     return tally
+
+
+def _sums(objective: Objective, batch: tuple[np.ndarray, ...], plan: Plan) -> dict[str, float]:
+    """Window by window, so that a loss sees the shape that it was checked on, and memory stays small."""
+    sums: dict[str, float] = defaultdict(float)
+    for piece in _windows(batch, plan.geometry.size) if plan.dense else [batch]:
+        for name, value in objective.sums(*map(tf.constant, piece)).items():
+            sums[name] += float(value)
+    return sums
+
+
+def _windows(batch: tuple[np.ndarray, ...], size: tuple[int, int]) -> Iterator[tuple[np.ndarray, ...]]:
+    for cell in grid(batch[0].shape[1:3], size):
+        y, outputs, weight = (each[:, *cell.slices] for each in batch)
+        lacking = [(0, 0), (0, size[0] - cell.height), (0, size[1] - cell.width), (0, 0)]
+        yield np.pad(y, lacking[: y.ndim], "edge"), np.pad(outputs, lacking, "edge"), np.pad(weight, lacking[:3])
 
 
 def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptions) -> Iterator[Part]:

@@ -23,7 +23,7 @@ def build_network(plan: Plan) -> tuple[keras.Model, str]:
     """The network with its initial weights, and the activation that the model itself ends in."""
     if plan.model.kind != "custom":
         build = importlib.import_module(MODELS[plan.model.kind].module).build
-        return _wrap(lambda x: (build(x, plan.outputs, plan.model), "linear"), 2**plan.model.depth, plan)
+        return _wrap(lambda x: (build(x, plan.outputs, plan.model), custom.Head()), 2**plan.model.depth, plan)
     # A custom model does not tell its stride. If the size as it is fails, try it padded.
     assert plan.input_shape
     sizes = {tuple(-side % stride for side in plan.input_shape[:2]): stride for stride in _CUSTOM_STRIDES}
@@ -36,7 +36,7 @@ def build_network(plan: Plan) -> tuple[keras.Model, str]:
     raise errors[0]
 
 
-def _wrap(body: Callable[[Tensor], tuple[Tensor, str]], stride: int, plan: Plan) -> tuple[keras.Model, str]:
+def _wrap(body: Callable[[Tensor], tuple[Tensor, custom.Head]], stride: int, plan: Plan) -> tuple[keras.Model, str]:
     assert plan.input_shape
     margins = tuple((0, -side % stride if plan.dense else 0) for side in plan.input_shape[:2])
     is_padded, is_transposed = margins != ((0, 0), (0, 0)), plan.layout == "channels_first"
@@ -44,15 +44,11 @@ def _wrap(body: Callable[[Tensor], tuple[Tensor, str]], stride: int, plan: Plan)
     with _keras_settings(plan):
         x = layers.ZeroPadding2D(margins, data_format="channels_last")(x) if is_padded else x
         x = layers.Permute((3, 1, 2))(x) if is_transposed else x
-        x, activation = body(x)
+        x, head = body(x)
     x = layers.Activation("linear", dtype="float32")(x)
     x = layers.Permute((2, 3, 1), dtype="float32")(x) if is_transposed and plan.dense else x
     x = layers.Cropping2D(margins, data_format="channels_last", dtype="float32")(x) if is_padded else x
-    x = custom.raw_outputs(x, activation, plan)
-    if plan.target and activation == "linear":
-        # The model works at unit scale, whether targets are in microns or kilometres.
-        x = layers.Rescaling(list(plan.target.std), list(plan.target.mean), dtype="float32")(x)
-    return keras.Model(inputs, x, name="network"), activation
+    return keras.Model(inputs, custom.raw_outputs(x, head, plan), name="network"), head.activation
 
 
 @contextlib.contextmanager

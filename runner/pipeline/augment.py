@@ -45,9 +45,10 @@ def move(x: Tensor, y: Tensor, index: Tensor, draws: Draws, plan: Plan) -> tuple
         images = tuple(tf.gather(tf.reshape(each, (-1, *each.shape[3:])), pixels) for each in images)
     if augment.crop < 1 or augment.shift or augment.rotate or augment.scale:
         matrices = _affine(draws, augment, plan.geometry.size)
+        can_blend = plan.target and not plan.target.bands.has_missing  # gaps would swallow sparse targets
         images = (
             _warp(tf.cast(images[0], tf.float32), matrices, "BILINEAR"),
-            *(_warp(each, matrices, "BILINEAR" if plan.target else "NEAREST") for each in images[1:]),
+            *(_warp(each, matrices, "BILINEAR" if can_blend else "NEAREST") for each in images[1:]),
         )
     return images[0], images[-1] if plan.dense else y
 

@@ -70,10 +70,10 @@ class Encoder:
         if self.plan.geometry.keeps_scale or x.shape[:2] == self.plan.geometry.size:
             return x, y
         x = self._resize_input(x.astype(np.float32, copy=False)).numpy()
-        if self.plan.target:
+        if self.plan.target and not self.plan.target.bands.has_missing:
             y = self._resize_target(y).numpy()
         elif self.plan.dense:
-            # Nearest neighbour: a mean of two classes is not a class.
+            # Nearest neighbour: a mean of two classes is not a class, and sparse targets would vanish.
             rows, columns = (
                 (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(x.shape, y.shape, strict=False)
             )

@@ -79,7 +79,9 @@ def _own(component: Component, key: str) -> PerElement:
     if isinstance(function, keras.Metric):
         message = f"{key}: {component.label} keeps state, which differs between replicas"
         raise refusal("metric", message, "write a function of targets and logits that returns per-element values")
-    if getattr(function, "from_logits", True) is False:
+    if inspect.isfunction(function) and "from_logits" in inspect.signature(function).parameters:
+        args = {"from_logits": True} | args
+    if getattr(function, "from_logits", args.get("from_logits")) is False:
         raise refusal("loss", f"{key}: {component.label} expects probabilities", "give it from_logits: true")
     function = function.call if isinstance(function, keras.Loss) else function
 

@@ -28,14 +28,13 @@ def origin(config: JobConfig) -> dict[str, str]:
 
 
 def with_inherited_model(config: JobConfig) -> JobConfig:
-    """Model keys that the job leaves at their defaults come from the run that it starts from."""
+    """Model keys that the job does not set come from the run that it starts from."""
     source = _source(config)
     if source is None or config.model.kind not in ("auto", source.plan().model.kind):
         return config
     inherited = source.plan().model.model_dump(exclude={"freeze_epochs"})
-    return config.model_copy(
-        update={"model": ModelConfig(**inherited | config.model.model_dump(exclude_defaults=True))}
-    )
+    declared = {key: value for key, value in config.model.model_dump(exclude_unset=True).items() if value != "auto"}
+    return config.model_copy(update={"model": ModelConfig(**inherited | declared)})
 
 
 def adjusted(plan: Plan, config: JobConfig, splits: Splits, findings: Findings) -> Plan:

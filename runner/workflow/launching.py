@@ -28,15 +28,21 @@ def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
     from runner.engine.team import Team
     from runner.workflow.training import train
 
+    # Once connected to a pod, "CPU:0" is a remote host. Workers, though, must join before their first op.
+    if job.plan.device.kind == "tpu":
+        job = _tried(job, progress)
     try:
         strategy = devices.open_strategy(job.plan.device, job.config.device, job.machine.cluster)
     except devices.AlreadyStarted:
         return _train_in_new_process(job, fresh)
-    if job.needs_trial:
-        known, job = len(job.findings), check_fully(job)
-        for finding in job.findings[known:]:
-            progress.report(finding)
-    return train(job, Team(strategy, job.machine.cluster), fresh, progress)
+    return train(_tried(job, progress), Team(strategy, job.machine.cluster), fresh, progress)
+
+
+def _tried(job: Checked, progress: Progress) -> Checked:
+    tried = check_fully(job) if job.needs_trial else job
+    for finding in tried.findings[len(job.findings) :]:
+        progress.report(finding)
+    return tried
 
 
 def hand_over(config: JobConfig, file: Path) -> dict[str, str]:

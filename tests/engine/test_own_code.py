@@ -9,7 +9,7 @@ import pytest
 import runner
 from runner.engine.step import Computation
 from runner.runs.journal import history
-from tests.support import TINY, finding, refused, result_of, write_classes, write_pairs
+from tests.support import TINY, finding, quick, refused, result_of, write_classes, write_pairs
 from tests.tensors import take_steps
 
 HEADER = "import keras\nimport tensorflow as tf\nfrom keras import layers, ops\n\n"
@@ -60,6 +60,43 @@ def test_a_softmax_head_trains_exactly_as_its_logits_would(head):
     assert losses == pytest.approx(take_steps(runner.load(None, model("layers.Conv2D(outputs, 1)")), 3)[1], rel=1e-4)
 
 
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
+def test_a_softmax_before_upsampling_is_recognised(interpolation):
+    ending = [
+        "layers.Conv2D(outputs, 2, 2, activation='softmax')",
+        f"layers.UpSampling2D(interpolation='{interpolation}')",
+    ]
+    assert Computation(quick(*model(*ending)).plan).activation == "softmax"
+    with pytest.raises(runner.JobError, match="runs in bfloat16"):
+        Computation(quick(*model(*ending), "device=tpu").plan)
+
+
+def test_a_last_layers_softmax_runs_in_float32_under_mixed_precision():
+    job = quick(*model("layers.Conv2D(4, 1)", "layers.Conv2D(outputs, 1, activation='softmax')"), "device=tpu")
+    inner = next(layer for layer in Computation(job.plan).network.layers if layer.name.startswith("sequential"))
+    assert [layer.compute_dtype for layer in inner.layers] == ["bfloat16", "float32"]
+
+
+@pytest.mark.parametrize(
+    "ending, expected",
+    [
+        (["layers.Activation('sigmoid')", "layers.Rescaling(255)"], lambda target: 127.5),
+        (["layers.Activation('softplus')"], lambda target: np.log(2) * np.hypot(target.mean, target.std)),
+        ([], lambda target: target.mean),
+    ],
+)
+def test_a_regression_head_starts_on_the_scale_of_the_targets(ending, expected):
+    plan = quick(*model("layers.Conv2D(outputs, 1)", *ending, data=regression())).plan
+    output = Computation(plan).network(np.zeros((2, 16, 16, 3), np.float32))
+    np.testing.assert_allclose(output[0, 0, 0], expected(plan.target), rtol=1e-5)
+
+
+def test_a_keras_loss_function_is_told_that_it_gets_logits():
+    names = ("cross_entropy", "keras.losses.sparse_categorical_crossentropy")
+    ours, theirs = (take_steps(quick(*write_pairs(), *TINY, f"train.loss={name}"), 1)[1] for name in names)
+    assert theirs == pytest.approx(ours)
+
+
 def test_one_sigmoid_output_is_the_probability_of_the_second_class():
     data = write_classes(names=("no", "yes"))
     job = runner.load(None, model("layers.Flatten()", "layers.Dense(1, activation='sigmoid')", data=data))
@@ -93,6 +130,7 @@ def hit(targets, logits, scale=1.0):
     return scale * ops.cast(ops.cast(ops.argmax(logits, -1), "int32") == targets, "float32")
 
 def plain(targets, logits):
+    logits = tf.ensure_shape(logits, (None, 16, 16, 2))
     return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
 
 class Stopper(keras.callbacks.Callback):
@@ -128,6 +166,7 @@ def test_a_loss_metric_or_callback_that_would_mislead_is_refused(override, code)
 @pytest.mark.slow
 def test_own_parts_take_part_in_a_run():
     Path("own.py").write_text(OWN)
+    tiles = [*write_pairs(size=(21, 37)), "data.size=16"]
     train = {
         "epochs": 9,
         "loss": [{"name": "own.py:plain", "weight": 2}, "dice"],
@@ -136,7 +175,9 @@ def test_own_parts_take_part_in_a_run():
         "callbacks": ["own.py:Stopper"],
         "profile": [2, 3],
     }
-    job = runner.load({"train": train}, [*model("layers.Conv2D(width, 1)", "layers.Conv2D(outputs, 1)"), *TINY[3:]])
+    job = runner.load(
+        {"train": train}, [*model("layers.Conv2D(width, 1)", "layers.Conv2D(outputs, 1)", data=tiles), *TINY[3:]]
+    )
     run = job.train()
     assert run.metrics["test/hit"] == pytest.approx(100 * run.metrics["test/accuracy"], rel=1e-5)
     assert result_of(run.dir)["steps"] == 3 * job.plan.steps_per_epoch

@@ -145,6 +145,14 @@ def test_float16_scales_the_loss_and_skips_an_update_that_overflows():
     assert take_steps(job, 2)[1] == pytest.approx(take_steps(quick(*write_pairs(), *TINY), 2)[1], rel=0.02)
 
 
+def test_a_gradient_that_no_scale_mends_stops_a_float16_run():
+    computation = Computation(quick(*write_pairs(), *TINY, "device.precision=mixed_float16").plan)
+    state = {name: tf.constant(value) for name, value in computation.initial_state().items()}
+    sums = {"gradient": np.nan * state["weights"], "buffers": state["buffers"], "loss": 1.0, "weight": 1.0}
+    losses = [computation.update(state | {"loss_scale": tf.constant(s)}, sums, False)[1]["loss"] for s in (2.0, 1.0)]
+    assert np.isnan(losses).tolist() == [False, True]
+
+
 def test_a_batch_without_any_weight_gives_no_nan():
     job = quick(*write_pairs(), *TINY)
     computation, (x, y, weight) = Computation(job.plan), next(iter(job.dataset("train")))

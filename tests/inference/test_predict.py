@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import urllib.request
@@ -170,6 +171,20 @@ def test_bad_files_are_named_and_the_rest_are_done(resized, capsys):
         for words in ("b.png: it cannot be decoded", "bands.tif: it has 5 bands", "deep.tif: it has 16-bit")
     )
     assert sorted(os.listdir("out")) == ["a.jpg.png", "a.png.png"]
+
+
+def test_arrays_on_another_scale_are_refused_and_nodata_is_marked(tiled):
+    image = runner.read_image(tiled.dir.parent / "images/0.tif")
+    assert (tiled.predict(image.astype(np.float32)) == 255).sum() == 15
+    with pytest.raises(runner.JobError, match="another scale"):
+        tiled.predict(image / 65535)
+
+
+def test_masks_that_a_glob_names_are_never_overwritten(resized):
+    shutil.copytree(resized.dir, "run")
+    Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("/depth", "/depth/*.png"))
+    home = resized.dir.parent
+    assert run_command(["predict", "run", str(home / "images"), "--out", str(home / "depth")]) == 2
 
 
 def test_inputs_and_training_targets_are_never_overwritten(resized):

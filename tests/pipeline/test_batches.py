@@ -145,6 +145,15 @@ def test_missing_values_are_filled_and_only_wholly_missing_pixels_lose_their_wei
     assert x[0, 1, 1, 0] == x[0, 2, 2, 1] == 0 and np.abs(x).max() < 5
 
 
+def test_sparse_targets_survive_resizing_and_warping():
+    data = [*write_pairs(size=(64, 64)), "task=image_to_image", "data.targets=depth", "batch.size=7"]
+    for index in range(20):
+        depth = np.random.default_rng(index).random((64, 64), np.float32)
+        save(f"depth/{index}.tif", np.where(depth < 0.05, depth, np.nan))
+    _, y, weight = arrays(quick(*data, "data.size=32", "augment.rotate=20"), "train")
+    assert 0.04 < weight.mean() < 0.06 and y.max() < 0.05
+
+
 def positions_scene(mask):
     """Three scenes whose pixels hold their own scene, row and column."""
     for index in range(3):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.runs.journal import history
-from tests.processes import loopback_only, started, wait_for_step
+from tests.processes import KILLER, kill_during_training, loopback_only, started
 from tests.support import RUNNER, TINY, quick, result_of, write_pairs
 
 pytestmark = pytest.mark.slow
@@ -55,10 +55,11 @@ def two_workers(settings):
 
 
 def test_two_workers_train_like_one_process_and_survive_the_loss_of_either(settings, alone):
-    for lost, step in ((1, 10), (0, 50)):
+    Path("killer.py").write_text(KILLER)
+    settings = [*settings, "train.callbacks=killer.py:at_epoch"]
+    for lost, epoch in ((1, 2), (0, 12)):
         with two_workers(settings) as workers:
-            wait_for_step(workers[0], "run", step)
-            workers[lost].send_signal(signal.SIGKILL)
+            kill_during_training(workers[lost], epoch, signal.SIGKILL)
             assert workers[1 - lost].wait(300) == 75, Path(f"worker{1 - lost}.log").read_text()
     with two_workers(settings) as workers:
         assert [each.wait(600) for each in workers] == [0, 0], Path("worker0.log").read_text()

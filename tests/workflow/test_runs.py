@@ -207,6 +207,7 @@ def test_a_server_that_is_down_is_refused_without_showing_its_password(settings)
 def test_fine_tuning_starts_from_the_runs_weights_and_warns_of_its_training_samples(finished, settings):
     data = [*settings[:2], "train.epochs=1", "tracking.offline=true", f"train.init_from={finished.dir}"]
     assert finding(quick(*data, "data.split.seed=3").findings, "split-leak").severity == "warning"
+    assert [quick(*data, *more).plan.model.dropout for more in ([], ["model.dropout=0"])] == [0.2, 0]
     run = runner.load(None, [*data, "model.freeze_epochs=1", "optimizer=adamw"]).train()
     before, after = (list(np.load(each.dir / "weights.npz").values()) for each in (finished, run))
     unchanged = [np.array_equal(a, b) for a, b in zip(before, after, strict=True)]

@@ -5,13 +5,12 @@ import os
 import random
 import signal
 import sys
-import time
 from pathlib import Path
 
 import mlflow
 import pytest
 
-from tests.processes import last_step, started, wait_for_server, wait_for_step
+from tests.processes import KILLER, kill_during_training, started, wait_for_server, wait_for_step
 from tests.support import RUNNER, TINY, free_port, quick, result_of, wait_for, write_pairs
 
 pytestmark = pytest.mark.slow
@@ -26,23 +25,17 @@ def logged_steps(uri, folder):
 
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one():
-    steps, rng = 7 * 8 * KILLS, random.Random(0)
-    settings = [
-        *write_pairs(),
-        *TINY,
-        "batch.size=2",
-        f"train.epochs={8 * KILLS}",
-        "model.dropout=0.3",
-        "augment.rotate=15",
-    ]
-    unbroken = quick(*settings, "output.dir=unbroken").train()
+    Path("killer.py").write_text(KILLER)
+    epochs, rng = 4 * KILLS + 20, random.Random(0)
+    randomness = ["model.dropout=0.3", "augment.rotate=15", "train.callbacks=killer.py:at_epoch"]
+    settings = [*write_pairs(), *TINY, "batch.size=2", f"train.epochs={epochs}", *randomness]
+    unbroken, steps = quick(*settings, "output.dir=unbroken").train(), 7 * epochs
     command = [*RUNNER, "train", *settings, "tracking.offline=false", "train.checkpoint_every=3", "output.dir=run"]
-    for number, step in enumerate(sorted(rng.sample(range(1, steps * 3 // 4), KILLS))):
+    for number in range(KILLS):
         with started(command, "log") as process:
-            wait_for_step(process, "run", max(step, last_step("run") + 1))
-            time.sleep(rng.uniform(0, 0.02))
-            process.send_signal(how := (signal.SIGKILL, signal.SIGTERM)[number % 2])
-            assert process.wait(300) == (75 if how == signal.SIGTERM else -how), Path("log").read_text()
+            how = (signal.SIGKILL, signal.SIGTERM)[number % 2]
+            kill_during_training(process, 3 * number + rng.randrange(3), how, delay=rng.uniform(0, 0.05))
+            assert process.wait(300) == (75 if how == signal.SIGTERM else -how), Path("log").read_text()[-2000:]
     with started(command, "log") as process:
         assert process.wait(600) == 0, Path("log").read_text()
     assert result_of("run")["weights_sha256"] == result_of(unbroken.dir)["weights_sha256"]
