@@ -75,7 +75,7 @@ class Encoder:
         elif self.plan.dense:
             # Nearest neighbour: a mean of two classes is not a class, and sparse targets would vanish.
             rows, columns = (
-                (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(x.shape, y.shape, strict=False)
+                (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(x.shape[:2], y.shape[:2], strict=True)
             )
             y = y[rows][:, columns]
         return x, y
