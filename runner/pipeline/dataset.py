@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from runner.environment import cores
 from runner.pipeline import augment, ordering
 from runner.pipeline.preprocess import preprocess
 from runner.pipeline.records import Records
@@ -12,6 +13,7 @@ from runner.plan.types import Plan
 Tensor = Any
 Dataset = Any
 _CPU = "/device:CPU:0"
+_MOST_PARALLEL_BATCHES = 16
 
 
 class Share(NamedTuple):
@@ -121,4 +123,8 @@ def _finished(raw: Dataset, finish: Any) -> Dataset:
         with tf.device(_CPU):
             return finish(*element)
 
-    return raw.map(_plain(on_cpu), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True).prefetch(2)
+    # One stage does the work, so there is nothing for a tuning thread to find.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    batches = raw.map(_plain(on_cpu), num_parallel_calls=min(cores(), _MOST_PARALLEL_BATCHES), deterministic=True)
+    return batches.prefetch(2).with_options(options)
