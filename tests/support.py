@@ -38,7 +38,7 @@ def save(path, array, **options):
     """Writes a TIFF, or whatever else the extension says."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    array = array[..., 0] if array.shape[2:] == (1,) else array
+    array = array[..., 0] if array.shape[2:] == (1,) and not options else array
     if path.suffix.lower() in (".tif", ".tiff"):
         bands = {"photometric": "minisblack", "planarconfig": "contig"} if array.ndim == 3 else {}
         tifffile.imwrite(path, array, **bands | options)
