@@ -1,11 +1,13 @@
 """Random changes to a batch. An image and its target move by the same draw."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from runner.environment import quiet_native_logs
 from runner.pipeline import records
 from runner.plan.types import Augment, Plan
 
@@ -41,8 +43,7 @@ def _signed(draw: Tensor, limit: float) -> Tensor:
 def move(x: Tensor, y: Tensor, index: Tensor, draws: Draws, plan: Plan) -> tuple[Tensor, Tensor]:
     augment, images = plan.augment, (x, y) if plan.dense else (x,)
     if plan.geometry.record != plan.geometry.size or augment.flip != "none" or augment.turns:
-        pixels = _source_pixels(index, draws, plan)
-        images = tuple(tf.gather(tf.reshape(each, (-1, *each.shape[3:])), pixels) for each in images)
+        images = _rearranged(images, index, draws, plan)
     if augment.crop < 1 or augment.shift or augment.rotate or augment.scale:
         matrices = _affine(draws, augment, plan.geometry.size)
         can_blend = plan.target and not plan.target.bands.has_missing  # gaps would swallow sparse targets
@@ -51,6 +52,27 @@ def move(x: Tensor, y: Tensor, index: Tensor, draws: Draws, plan: Plan) -> tuple
             *(_warp(each, matrices, "BILINEAR" if can_blend else "NEAREST") for each in images[1:]),
         )
     return images[0], images[-1] if plan.dense else y
+
+
+def _rearranged(images: tuple[Tensor, ...], index: Tensor, draws: Draws, plan: Plan) -> tuple[Tensor, ...]:
+    def gather(images: tuple[Tensor, ...], index: Tensor, draws: Draws) -> tuple[Tensor, ...]:
+        pixels = _source_pixels(index, draws, plan)
+        return tuple(tf.gather(tf.reshape(each, (-1, *each.shape[3:])), pixels) for each in images)
+
+    # TensorFlow's own gather calls memcpy for each pixel. XLA's gives the same four times as fast.
+    jit = plan.device.kind != "tpu" and _host_has_xla()
+    return tuple(tf.function(gather, jit_compile=jit, autograph=False)(images, index, draws))
+
+
+@functools.cache
+def _host_has_xla() -> bool:
+    """The TPU build of TensorFlow, for one, cannot compile for the CPU."""
+    try:
+        with tf.init_scope(), tf.device("CPU:0"), quiet_native_logs():
+            tf.function(lambda value: value + 1, jit_compile=True, autograph=False)(tf.constant(0.0)).numpy()
+    except tf.errors.OpError:
+        return False
+    return True
 
 
 def _source_pixels(index: Tensor, draws: Draws, plan: Plan) -> Tensor:
