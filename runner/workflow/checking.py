@@ -18,6 +18,7 @@ from runner.machine import Machine, inspect_machine
 from runner.plan.compiler import compile_plan, draft_plan
 from runner.plan.types import Plan
 from runner.progress import Progress
+from runner.runs.folder import RunFolder
 from runner.tpu.check import Memory, compile_for_tpu
 from runner.workflow import finetuning
 
@@ -29,6 +30,7 @@ class Checked:
     splits: Splits
     findings: Findings
     machine: Machine
+    source: RunFolder | None  # of train.init_from
     tried: bool = False  # a real step has been taken
 
     @property
@@ -38,8 +40,7 @@ class Checked:
     @property
     def identity(self) -> dict[str, Any]:
         """What makes two jobs the same job: config, data and the user's code."""
-        origin = finetuning.origin(self.config)
-        return stored.identity_keys(self.config) | {"data": self.plan.fingerprint} | origin
+        return stored.identity_keys(self.config) | {"data": self.plan.fingerprint} | finetuning.origin(self.source)
 
     @property
     def needs_trial(self) -> bool:
@@ -54,15 +55,15 @@ class Checked:
 def check_quickly(config: JobConfig, progress: Progress, machine: Machine | None = None) -> Checked:
     """Everything that needs no TensorFlow. Raises JobError with all findings."""
     findings, machine = Findings(), machine or inspect_machine()
-    planned = config
+    source = None
     with findings.collecting():
-        planned = finetuning.with_inherited_model(config)
-    draft = draft_plan(planned, machine, findings)
+        source = finetuning.source_run(config)
+    draft = draft_plan(finetuning.with_inherited_model(config, source), machine, findings)
     request = Request(config.data, config.task, storage.local_cache(cache_dir(config)), findings)
     inventory = take_inventory(request, progress)
     splits = split_samples(inventory.samples, config.data.split, findings)
-    plan = compile_plan(draft, inventory, splits, findings)
-    return Checked(config, finetuning.adjusted(plan, config, splits, findings), splits, findings, machine)
+    plan = finetuning.adjusted(compile_plan(draft, inventory, splits, findings), config, source, splits, findings)
+    return Checked(config, plan, splits, findings, machine, source)
 
 
 def with_transforms_measured(job: Checked) -> Checked:
@@ -89,7 +90,7 @@ def check_fully(job: Checked) -> Checked:
     findings = Findings(job.findings)
     with findings.refusing():
         plan = try_plan(
-            job.plan, job.splits["train"], job.options, findings, finetuning.initializer(job.config, job.plan)
+            job.plan, job.splits["train"], job.options, findings, finetuning.initializer(job.source, job.plan)
         )
     return replace(job, plan=plan, findings=findings, tried=True)
 

@@ -13,7 +13,7 @@ from runner.runs.folder import RESULT, WEIGHTS, RunFolder
 from runner.text import counted
 
 
-def _source(config: JobConfig) -> RunFolder | None:
+def source_run(config: JobConfig) -> RunFolder | None:
     if not config.train.init_from:
         return None
     folder = RunFolder.existing(config.train.init_from)
@@ -22,14 +22,12 @@ def _source(config: JobConfig) -> RunFolder | None:
     return folder
 
 
-def origin(config: JobConfig) -> dict[str, str]:
-    source = _source(config)
+def origin(source: RunFolder | None) -> dict[str, str]:
     return {"train.init_from": source.read(RESULT)["weights_sha256"]} if source else {}
 
 
-def with_inherited_model(config: JobConfig) -> JobConfig:
+def with_inherited_model(config: JobConfig, source: RunFolder | None) -> JobConfig:
     """Model keys that the job does not set come from the run that it starts from."""
-    source = _source(config)
     if source is None or config.model.kind not in ("auto", source.plan().model.kind):
         return config
     inherited = source.plan().model.model_dump(exclude={"freeze_epochs"})
@@ -37,8 +35,7 @@ def with_inherited_model(config: JobConfig) -> JobConfig:
     return config.model_copy(update={"model": ModelConfig(**inherited | declared)})
 
 
-def adjusted(plan: Plan, config: JobConfig, splits: Splits, findings: Findings) -> Plan:
-    source = _source(config)
+def adjusted(plan: Plan, config: JobConfig, source: RunFolder | None, splits: Splits, findings: Findings) -> Plan:
     if source is None:
         return plan
     trained_on, before = set(source.split("train").values()), source.plan()
@@ -56,9 +53,8 @@ def adjusted(plan: Plan, config: JobConfig, splits: Splits, findings: Findings) 
     return plan.model_copy(update=kept | {"reasons": plan.reasons | {"normalize": "as in train.init_from"}})
 
 
-def initializer(config: JobConfig, plan: Plan) -> Callable[[Any], None] | None:
+def initializer(source: RunFolder | None, plan: Plan) -> Callable[[Any], None] | None:
     """Gives a network the source's weights. A head for other outputs starts afresh."""
-    source = _source(config)
     if source is None:
         return None
 

@@ -57,7 +57,7 @@ def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolde
         plan, splits = start.plan, start.splits
         feeds = {name: feed(job, splits, name, plan, watching) for name in ("train", "val") if splits[name]}
         computation = Computation(plan)
-        if start.checkpoint is None and (initialize := finetuning.initializer(job.config, plan)):
+        if start.checkpoint is None and (initialize := finetuning.initializer(job.source, plan)):
             initialize(computation.network)
         trainer = Trainer(computation, team.strategy)
         recorder: Recorder = NoRecording()
