@@ -1,5 +1,6 @@
 """Turns a sample into its fixed-shape records."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -55,16 +56,18 @@ class Encoder:
         if crops is None:
             yield self._padded(*self._resized(*read_example(each.sample, rasters, None, self.plan)))
             return
-        band = None
-        for crop in crops:
-            # Whole rows at a time, as a striped TIFF decodes them whole anyway.
-            if band != (rows := Window(crop.window.top, 0, crop.window.height, each.size[1])):
-                band = rows
-                band_x, band_y = read_example(each.sample, rasters, band, self.plan)
-            x, y = band_x[:, crop.window.slices[1]], band_y[:, crop.window.slices[1]].copy()
-            if not training:
-                y[: crop.low[0]] = y[:, : crop.low[1]] = np.nan if self.plan.target else IGNORED
-            yield self._padded(x, y)
+        # Neighbours in a row are read together, as a striped TIFF decodes whole rows anyway.
+        for (top, height), row in itertools.groupby(crops, lambda crop: (crop.window.top, crop.window.height)):
+            together = list(row)
+            left = min(crop.window.left for crop in together)
+            right = max(crop.window.left + crop.window.width for crop in together)
+            row_x, row_y = read_example(each.sample, rasters, Window(top, left, height, right - left), self.plan)
+            for crop in together:
+                columns = slice(crop.window.left - left, crop.window.left - left + crop.window.width)
+                x, y = row_x[:, columns], row_y[:, columns].copy()
+                if not training:
+                    y[: crop.low[0]] = y[:, : crop.low[1]] = np.nan if self.plan.target else IGNORED
+                yield self._padded(x, y)
 
     def _resized(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.plan.geometry.keeps_scale or x.shape[:2] == self.plan.geometry.size:

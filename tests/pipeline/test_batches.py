@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import runner
-from runner.pipeline import graphs, ordering, records
+from runner.pipeline import augment, graphs, ordering, records
 from runner.pipeline.dataset import Share
 from runner.progress import Progress
 from runner.workflow.training import feed
@@ -92,15 +92,15 @@ def test_workers_slice_one_batch_and_a_resumed_stream_goes_on_exactly():
 
 
 @pytest.mark.parametrize(
-    "augment, agreement",
+    "changes, agreement",
     [(["augment.flip=both", "augment.turns=true"], 1), (["augment.shift=0.3"], 1)]
     + [([each], 0.97) for each in ("augment.rotate=40", "augment.scale=0.3", "augment.crop=0.5")],
 )
-def test_a_mask_moves_with_its_image_and_gains_no_new_class(augment, agreement):
+def test_a_mask_moves_with_its_image_and_gains_no_new_class(changes, agreement):
     data = write_pairs(size=(32, 32))
     for index in range(20):
         save(f"masks/{index}.png", scene(index, (32, 32))[1] * 20)
-    job = quick(*data, *RAW, *augment, "data.classes=[0,10,20]")
+    job = quick(*data, *RAW, *changes, "data.classes=[0,10,20]")
     x, y, _ = arrays(job, "train")
     assert set(np.unique(y)) == {0, 2}
     assert ((x.mean(axis=-1) > 100) == (y == 2)).mean() >= agreement
@@ -113,6 +113,19 @@ def test_flips_and_turns_give_exactly_the_eight_views():
     image = scene(0)[0].astype(np.float32)
     views = {np.rot90(side, turns).tobytes() for side in (image, image[::-1]) for turns in range(4)}
     assert {each.tobytes() for each in arrays(job, "train")[0]} == views
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int16", "float32"])
+def test_crops_and_turns_are_the_same_with_and_without_xla(dtype, monkeypatch):
+    for index in range(3):
+        image, mask = scene(index, size=(30, 40))
+        save(f"images/{index}.tif", (image // 2).astype(dtype))
+        save(f"masks/{index}.png", mask)
+    job = quick("data.images=images", "data.targets=masks", "data.fit=tile", "data.size=16", *ALL_TRAIN)
+    assert augment._host_has_xla()
+    compiled = arrays(job, "train")
+    monkeypatch.setattr(augment, "_host_has_xla", lambda: False)
+    np.testing.assert_equal(arrays(job, "train"), compiled)
 
 
 def test_lighting_changes_images_within_its_limits_and_leaves_masks():
