@@ -15,7 +15,7 @@ _DATA_ORDER = ("kind", "manifest", "root", "files", "images", "targets", "classe
 
 
 def job_text(draft: Draft, path: Path) -> str:
-    """Paths are relative to `path`, so the job and its data can move together."""
+    """Paths are relative to `path` if the data lies near it, so that the two can move together."""
     tree = copy.deepcopy(draft.tree)
     locations.rewrite(tree, "path", lambda location: _relative(location, path.parent))
     locations.rewrite(tree, "code", lambda name: _relative(name, path.parent))
@@ -44,6 +44,8 @@ def _relative(location: str, base: Path) -> str:
     if is_remote(location) or not os.path.isabs(location):
         return scrub(location)
     relative = Path(os.path.relpath(location, base)).as_posix()
+    if relative.startswith("../../../") or os.path.commonpath([location, base]) == os.sep:
+        return location
     return f"./{relative}" if relative.startswith("~") else relative
 
 
