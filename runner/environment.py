@@ -44,6 +44,12 @@ def shipped(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def module_command(module: str, python: str = sys.executable) -> list[str]:
+    """`python -m module`, which a `runner.py` of the user's in the working directory cannot stand in for."""
+    is_checkout = Path.cwd() == Path(__file__).resolve().parent.parent
+    return [python, *["-P"] * (not is_checkout), "-m", module]
+
+
 def cores() -> int:
     """The cores this process may use, which on a cluster is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -88,6 +94,8 @@ def _importing_lightly() -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+        if hidden_from_keras:
+            gc.freeze()  # later collections need not walk through TensorFlow's million objects
         if was_collecting:
             gc.enable()
 

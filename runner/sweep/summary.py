@@ -52,7 +52,8 @@ def parent_run(sweep: Sweep, study: Study, progress: Progress) -> Iterator[str |
     client, experiment = open_store(tracking_uri(tracking), tracking.experiment)
     known = study.settings.get("mlflow_run_id")
     if not known or not client.search_runs([experiment], f"attributes.run_id = '{known}'"):
-        run = client.create_run(experiment, run_name=study.folder.name, tags=entries.as_entries(tracking.tags))
+        tags = entries.as_entries(entries.author() | tracking.tags)
+        run = client.create_run(experiment, run_name=study.folder.name, tags=tags)
         study.remember(mlflow_run_id=run.info.run_id)
     run_id, status = study.settings["mlflow_run_id"], "FAILED"
     client.update_run(run_id, status="RUNNING")

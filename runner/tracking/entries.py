@@ -1,5 +1,6 @@
 """A run's params and tags, in the form that MLflow accepts."""
 
+import getpass
 import json
 import platform
 import re
@@ -44,6 +45,14 @@ def tags_of(folder: RunFolder) -> dict[str, str]:
     plan = folder.plan()
     about = {"dir": str(folder), "host": platform.node(), "epochs": plan.epochs, "data_fingerprint": plan.fingerprint}
     return as_entries(keys.flatten({"runner": about, "device": plan.device.model_dump()}))
+
+
+def author() -> dict[str, str]:
+    """Fills MLflow's "Created by"."""
+    try:
+        return {"mlflow.user": getpass.getuser()}
+    except (KeyError, OSError):  # a container's user may have no name
+        return {}
 
 
 def versions() -> dict[str, str]:

@@ -44,7 +44,7 @@ class Mirror:
 
     def _first_tags(self) -> dict[str, str]:
         parent = {"mlflow.parentRunId": self.config.parent} if self.config.parent else {}
-        return entries.as_entries(self.config.tags) | parent | {"runner.key": self._sent["key"]}
+        return entries.as_entries(entries.author() | self.config.tags) | parent | {"runner.key": self._sent["key"]}
 
     def _remember(self, **values: Any) -> None:
         if any(self._sent.get(key, ...) != value for key, value in values.items()):

@@ -83,11 +83,14 @@ def test_four_first_starts_on_a_new_store_all_succeed_and_the_ui_opens_it():
         starts = [stack.enter_context(started([sys.executable, "-c", opening], "log")) for _ in range(4)]
         assert [each.wait(300) for each in starts] == [0] * 4, Path("log").read_text()
     port = free_port()
-    with started([*RUNNER, "ui", "--port", port], "log") as ui:
+    with started([*RUNNER, "ui", "tracking.experiment=x", "--port", port], "said") as ui:
         try:
-            wait_for_server(ui, f"http://127.0.0.1:{port}/")
+            wait_for(lambda: ui.poll() is not None or "Ctrl-C" in Path("said").read_text(), "the address")
             client = mlflow.MlflowClient(f"http://127.0.0.1:{port}")
-            assert len(client.search_runs([client.get_experiment_by_name("x").experiment_id])) == 4
+            experiment = client.get_experiment_by_name("x").experiment_id
+            assert len(client.search_runs([experiment])) == 4
+            address = f"http://127.0.0.1:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+            assert Path("said").read_text().splitlines()[1:] == [f"open {address}", "Ctrl-C stops it"]
         finally:
             ui.terminate()
             ui.wait(60)
