@@ -17,7 +17,7 @@ from PIL import Image
 import runner
 
 ROOT = Path(__file__).parent.parent
-RUNNER = [sys.executable, "-m", "runner"]
+RUNNER = [sys.executable, "-P", "-m", "runner"]  # like the installed command, it does not import from its folder
 # The smallest model that still learns, and no MLflow.
 TINY = ["model.filters=4", "model.depth=1", "train.epochs=2", "tracking.offline=true"]
 

@@ -17,11 +17,12 @@ from tests.support import RUNNER, TINY, command, result_of, wait_for, write_clas
 
 
 def test_commas_ranges_and_lists_make_a_grid_as_in_hydra():
-    points = space.grid_points(["seed=range(0,2)", "data.size=[8,8],[16,16]", "data.bands=[0,1]", "data.root=é (1)"])
-    assert [" ".join(point[2:]) for point in points] == [
+    arguments = ["seed=range(0,2)", "data.size=[8,8],[16,16]", "data.bands=[0,1]", "data.root=é (1)"]
+    fixed, axes = space.from_overrides(arguments)
+    assert [" ".join(space.as_overrides(point)) for point in space.grid(axes)] == [
         f"seed={s} data.size=[{n},{n}]" for s in (0, 1) for n in (8, 16)
     ]
-    assert points[0][:2] == ["data.bands=[0,1]", "data.root=é (1)"]
+    assert fixed == ["data.bands=[0,1]", "data.root=é (1)"]
 
 
 def test_a_search_space_can_stand_in_the_job_file_and_overrides_beat_it():
@@ -66,6 +67,7 @@ def test_parallel_trials_get_gpus_of_their_own():
 
 @pytest.mark.slow
 def test_a_grid_records_a_refused_point_and_trains_the_rest():
+    Path("runner.py").write_text("raise SystemExit('the script that the user had before')")
     words = ["train", "-m", *write_classes(), *TINY, "batch.size=4,400", "batch.drop_remainder=true", "--json"]
     printed = json.loads(command(*words).stdout)
     assert [(each["state"], each["values"]) for each in printed["trials"]] == [

@@ -1,10 +1,9 @@
 """Starts trials in processes of their own, so that a crash or a leak ends only that trial."""
 
 import subprocess
-import sys
 import threading
 
-from runner.environment import cores
+from runner.environment import cores, module_command
 from runner.findings import JobError
 from runner.machine import inspect_machine
 from runner.progress import Progress
@@ -57,7 +56,7 @@ def _start(
             gpu.id for gpu in share_of(inspect_machine(), parallel, slot).gpus
         )
     progress.say(f"trial {number} starts: {' '.join(space.as_overrides(values))}")
-    command = [sys.executable, "-m", "runner", "sweep-trial", str(study.folder), str(number)]
+    command = [*module_command("runner"), "sweep-trial", str(study.folder), str(number)]
     with (folder / LOG).open("ab") as log:
         return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log)
 

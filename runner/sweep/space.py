@@ -122,13 +122,3 @@ def grid(axes: Sequence[Axis]) -> list[dict[str, str]]:
 
 def as_overrides(values: dict[str, str]) -> list[str]:
     return [f"{key}={value}" for key, value in values.items()]
-
-
-def has_sweep(arguments: Sequence[str]) -> bool:
-    return bool(from_overrides(arguments)[1])
-
-
-def grid_points(arguments: Sequence[str]) -> list[list[str]]:
-    """The overrides of each point."""
-    fixed, axes = from_overrides(arguments)
-    return [fixed + as_overrides(point) for point in grid(axes)]

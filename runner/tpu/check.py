@@ -11,6 +11,7 @@ from runner import storage, usercode
 from runner.config import stored
 from runner.config.schema import JobConfig
 from runner.config.validate import cache_dir
+from runner.environment import module_command
 from runner.findings import Finding, JobError, refusal
 from runner.plan.accelerators import tpu_type
 from runner.plan.types import Plan
@@ -100,10 +101,9 @@ def _compile(plan: Plan, topology: str, python: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch, environment.variables() as variables:
         folder = Path(scratch)
         (folder / "plan.json").write_text(plan.model_dump_json())
-        for stage in (["runner.tpu.lowering", scratch], ["runner.tpu.compiling", scratch, topology]):
-            done = subprocess.run(
-                [python, "-m", *stage], env=variables, capture_output=True, text=True, errors="replace"
-            )
+        for stage, *more in (["lowering"], ["compiling", topology]):
+            command = [*module_command(f"runner.tpu.{stage}", python), scratch, *more]
+            done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
             if done.returncode:
                 message = f"the TPU compiler ended with code {done.returncode}"
                 fix = "if it ran out of memory, try a smaller batch.size"

@@ -1,10 +1,14 @@
 """Opens an MLflow store: a SQLite file by default, or a server."""
 
 import concurrent.futures
+import contextlib
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from filelock import FileLock
 
 from runner import storage
 from runner.config.schema import TrackingConfig
+from runner.environment import cores, module_command
 from runner.findings import JobError, cause, refusal
 
 _SECONDS_TO_ANSWER = 8
@@ -39,10 +44,7 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
 
     try:
         if file := sqlite_file(uri):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            # Processes that create a database together leave it unusable.
-            with FileLock(f"{file}.lock"):
-                create_database(file)
+            with _locked_database(file):
                 return connect()
         return _within(_SECONDS_TO_ANSWER if uri.startswith("http") else 60, connect)
     except JobError:
@@ -52,10 +54,37 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
         raise refusal("tracking-unreachable", f"MLflow at {uri} cannot be used: {cause(error)}", fix) from error
 
 
-def create_database(file: Path) -> None:
-    """Made elsewhere and moved into place, so that a kill never leaves half a schema."""
-    if file.exists() and file.stat().st_size:
+@contextlib.contextmanager
+def creating_store(config: TrackingConfig) -> Iterator[None]:
+    """While the block runs, another process makes the SQLite store if there is none, which takes seconds.
+
+    If that fails, `open_store` tries again and says why.
+    """
+    file = None if config.offline or cores() == 1 else sqlite_file(tracking_uri(config))
+    if file is None or _has_content(file):
+        yield
         return
+    command = [*module_command(__name__), str(file)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        yield
+
+
+def _has_content(file: Path) -> bool:
+    return os.path.isfile(file) and file.stat().st_size > 0
+
+
+@contextlib.contextmanager
+def _locked_database(file: Path) -> Iterator[None]:
+    """Processes that create a database together leave it unusable."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):
+        if not _has_content(file):
+            _create_database(file)
+        yield
+
+
+def _create_database(file: Path) -> None:
+    """Made elsewhere and moved into place, so that a kill never leaves half a schema."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     # The schema takes hundreds of commits, which are much faster in memory.
@@ -73,7 +102,7 @@ def _experiment_id(client: Any, name: str, database: Path | None) -> str:
         # Beside the database rather than in whatever the working directory is.
         artifacts = (database.parent / "mlartifacts" / storage.digest(name)[:8]).as_uri() if database else None
         try:
-            client.create_experiment(name, artifacts)
+            client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException:
             if client.get_experiment_by_name(name) is None:  # otherwise another job was first
                 raise
@@ -97,3 +126,8 @@ def _within(seconds: float, function: Any) -> Any:
     if not concurrent.futures.wait([answer], seconds).done:
         raise TimeoutError(f"no answer in {seconds} seconds")
     return answer.result()
+
+
+if __name__ == "__main__":
+    with _locked_database(Path(sys.argv[1])):
+        pass

@@ -1,9 +1,9 @@
 """Gets the devices for a job, in this process if it can and otherwise in a new one."""
 
+import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,19 +11,21 @@ from runner import storage
 from runner.config import jobfile, keys, stored
 from runner.config.schema import JobConfig
 from runner.engine import tpu_setup
-from runner.environment import import_tensorflow
+from runner.environment import import_tensorflow, module_command
 from runner.findings import Finding, JobError
 from runner.progress import Progress
 from runner.runs.folder import RunFolder
 from runner.stopping import EXIT_INTERRUPTED, Interrupted, TrainingFailed
-from runner.tracking.store import tracking_uri
+from runner.tracking.store import creating_store, tracking_uri
 from runner.workflow.checking import Checked, check_fully
 
 
 def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
     if job.plan.device.kind == "tpu":
         tpu_setup.prepare_environment(job.plan.device, job.config.device.name)
-    import_tensorflow()
+    # The import keeps only one core busy. The chief alone logs to MLflow.
+    with contextlib.nullcontext() if job.machine.cluster.rank else creating_store(job.config.tracking):
+        import_tensorflow()
     from runner.engine import devices
     from runner.engine.team import Team
     from runner.workflow.training import train
@@ -59,7 +61,7 @@ def _train_in_new_process(job: Checked, fresh: bool) -> RunFolder:
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "job.yaml")
         environment = hand_over(job.config, file)
-        command = [sys.executable, "-m", "runner", "train", str(file), "--json", *["--fresh"] * fresh]
+        command = [*module_command("runner"), "train", str(file), "--json", *["--fresh"] * fresh]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode == 0:
         return RunFolder.existing(json.loads(done.stdout.splitlines()[-1])["dir"])
