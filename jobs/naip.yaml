@@ -5,5 +5,5 @@ data:
   images: data/naip/*/img
   targets: data/naip/*/mask
   classes: [background, building, road, bare land, forest, water]
-model: {kind: unet, encoder: resnet18, depth: 3}
+model: {kind: unet, encoder: resnet18}
 train: {epochs: 40, ema: 0.99}

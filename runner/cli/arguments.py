@@ -119,7 +119,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     if not words or words[0].startswith("-"):
         parser.parse_args(words or ["--help"])
     if words[0] not in commands:
-        raise refusal("usage", f"{words[0]} is not a command", choose_from(words[0], list(commands)))
+        public = [name for name, command in commands.items() if command.description]
+        raise refusal("usage", f"{words[0]} is not a command", choose_from(words[0], public))
     return commands[words[0]].parse_intermixed_args(words[1:])
 
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from runner.data.images.raster import LARGEST_VALUE
 from runner.inference import windows
 from runner.models.network import call_on_cpu
 from runner.pipeline import fitting
@@ -50,7 +51,7 @@ def _selected_bands(images: Tensor, plan: Plan) -> Tensor:
     ]
     nodata = np.array([np.nan if tags[band] is None else tags[band] for band in bands.selected]).clip(-3.4e38, 3.4e38)
     images = tf.gather(images, bands.selected, axis=-1)
-    is_present = (tf.abs(images) <= 3.3e38) & tf.not_equal(images, nodata.astype(np.float32))
+    is_present = (tf.abs(images) <= LARGEST_VALUE) & tf.not_equal(images, nodata.astype(np.float32))
     return tf.where(is_present, images, fitting.NAN)
 
 

@@ -4,6 +4,12 @@ from runner.plan.types import Plan
 from runner.tasks import TASKS
 from runner.text import counted
 
+_FIXED_REASONS = {
+    "head": "follows the task",
+    "ema": "the averaged weights are scored and exported",
+    "eval_steps": "the last batch is padded and masked",
+}
+
 
 def _listed(names: tuple[object, ...], most: int = 5) -> str:
     return ", ".join(map(str, names[:most])) + (f", … ({len(names)})" if len(names) > most else "")
@@ -14,7 +20,8 @@ def _model(plan: Plan) -> str:
     if model.builder:
         return model.builder.rpartition("/")[2]
     encoder = f", encoder {model.encoder}" if model.encoder else ""
-    return f"{model.kind}, {model.filters} filters, depth {model.depth}{encoder}"
+    frozen = f", frozen for {counted(model.freeze_epochs, 'epoch')}" if model.freeze_epochs else ""
+    return f"{model.kind}, {model.filters} filters, depth {model.depth}{encoder}{frozen}"
 
 
 def plan_rows(plan: Plan) -> list[tuple[str, str, str]]:
@@ -38,6 +45,7 @@ def plan_rows(plan: Plan) -> list[tuple[str, str, str]]:
         "metrics": ", ".join((*TASKS[plan.task].metrics, *(each.label for each in goal.metrics))),
         "monitor": goal.monitor + (f", patience {goal.patience}" if goal.patience else ""),
         "optimizer": f"{optimizer.kind}, lr {optimizer.lr:g}, {optimizer.schedule}, warm-up {optimizer.warmup}",
+        "ema": optimizer.ema,
         "device": " ".join(filter(None, (device.kind, device.type, "with XLA" * device.jit))),
         "replicas": str(plan.replicas) + f" on {counted(device.workers, 'worker')}" * (device.workers > 1),
         "layout": plan.layout,
@@ -48,5 +56,5 @@ def plan_rows(plan: Plan) -> list[tuple[str, str, str]]:
         "eval_steps": ", ".join(f"{name} {steps:,}" for name, steps in plan.eval_steps.items()),
         "epochs": f"{plan.epochs:,}",
     }
-    reasons = plan.reasons | {"eval_steps": "the last batch is padded and masked", "head": "follows the task"}
+    reasons = plan.reasons | _FIXED_REASONS
     return [(name, str(value), reasons.get(name, "")) for name, value in rows.items() if value]

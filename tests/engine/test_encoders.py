@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
 
+import runner
 from runner.models.network import build_network
-from tests.support import quick, refused, require, write_classes, write_pairs
+from tests.support import quick, refused, require, scene, write_classes, write_pairs
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +54,27 @@ def test_any_band_count_sees_a_grey_image_as_the_original_does(resnet, bands):
 def test_an_encoder_by_name_is_built_channels_first_for_an_old_gpu(resnet):
     job = quick(*write_pairs(size=(32, 32)), "model.encoder=resnet18", "device=gpu", "device.type=p100")
     assert encoder_of(job).output[1].shape == (None, 64, 8, 8)
+
+
+def test_a_run_keeps_a_frozen_encoder_and_exports_it_without_keras_hub(resnet):
+    folder, backbone = resnet
+    settings = [f"model.encoder={folder}", "model.depth=2", "model.freeze_epochs=3", "train.epochs=3", "train.ema=0.5"]
+    run = runner.load(
+        None, [*write_pairs(size=(32, 32)), *settings, "optimizer.lr=0.01", "tracking.offline=true"]
+    ).train()
+    assert run.metrics["test/miou"] > 0.6
+    image, mask = scene(100, size=(32, 32))
+    assert (run.predict(image) == mask).mean() > 0.85
+
+    script = f"""import sys
+sys.modules["keras_hub"] = sys.modules["runner"] = None
+import keras, numpy
+numpy.savez("encoder.npz", *keras.saving.load_model("{run.dir}/model.keras").get_layer("encoder").get_weights())"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    with np.load("encoder.npz") as exported:
+        assert len(exported) == 25  # the stem and two blocks: five convolutions, each with batch norm
+        for found, published in zip(exported.values(), backbone.get_weights(), strict=False):
+            np.testing.assert_allclose(found, published, rtol=0, atol=1e-37)  # TensorFlow flushes denormals to zero
 
 
 def test_an_unknown_encoder_is_refused():

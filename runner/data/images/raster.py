@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 STRIP_BYTES = 32 << 20
+# Anything larger is missing: tools mark gaps with the largest float32, and round it in different ways.
+LARGEST_VALUE = 3.3e38
 
 
 class BadFile(Exception):
@@ -133,9 +135,8 @@ def missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray | None:
     """Where values are NaN, infinite or `nodata`; None if nowhere."""
     found = None
     if pixels.dtype.kind == "f":
-        # Tools round the largest float32 in different ways when they write it into the tag.
-        largest = np.finfo(np.float16).max if pixels.dtype == np.float16 else 3.3e38
+        largest = np.finfo(np.float16).max if pixels.dtype == np.float16 else LARGEST_VALUE
         found = ~(np.abs(pixels) <= largest)
-    if nodata is not None and abs(nodata) < 3.3e38:
+    if nodata is not None and abs(nodata) < LARGEST_VALUE:
         found = pixels == nodata if found is None else found | (pixels == nodata)
     return found if found is not None and found.any() else None
