@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import xxhash
 
@@ -32,6 +32,18 @@ def digest(*parts: object) -> str:
 def local_cache(cache_dir: str) -> Path:
     """Where this machine keeps cached files, also when the shared cache is a bucket."""
     return Path(default_cache_dir() if is_remote(cache_dir) else cache_dir)
+
+
+_held: dict[Path, IO[bytes]] = {}
+
+
+def hold(folder: Path) -> None:
+    """Marks a part of the cache as used now, and as in use until this process ends."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder not in _held:
+            _held[folder] = (folder / ".in-use").open("ab")
+        os.utime(folder)
 
 
 @contextlib.contextmanager
@@ -162,6 +174,7 @@ def delete(url: str) -> None:
 
 def mirror_path(url: str, cache: Path) -> Path:
     """Where the local copy of `url` lives. The bucket's layout is kept, so names and splits are too."""
+    hold(cache / "remote")
     return cache / "remote" / url.replace("://", "/", 1).rstrip("/")
 
 

@@ -32,6 +32,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def folded(text: str) -> str:
+    """For comparing names as a case-blind file system does."""
+    return composed(text).casefold()
+
+
 def words_of(name: str) -> list[str]:
     """The runs of letters and of digits, in lower case: `trainImages_2` is train, images and 2."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())

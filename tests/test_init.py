@@ -193,3 +193,29 @@ def test_numbered_scenes_become_groups_and_other_folders_a_suggestion(names, is_
 def test_real_data_needs_no_edits(name, splits, bands, classes):
     plan = init(folder=real_data(name)).plan
     assert (list(plan.splits.values()), plan.input_shape, len(plan.classes)) == (splits, (256, 256, bands), classes)
+
+
+@pytest.mark.parametrize("names", [("clear", "cloudy", "rain"), ("mask", "nomask")])
+def test_class_folders_within_a_folder_named_images_are_classes(names):
+    for position, name in enumerate(names):
+        for n in range(4):
+            save(f"d/images/{name}/{10 * position + n}.png", noise(10 * position + n))
+    assert init().plan.classes == names
+
+
+def test_a_list_of_the_classes_is_not_a_manifest():
+    write_classes("d")
+    Path("d/classes.csv").write_text("id,class_name\n0,cat\n1,dog\n2,fox\n")
+    assert init().plan.classes == ("cat", "dog", "fox") and written()["data"]["root"] == "d"
+
+
+def test_folders_named_by_number_alone_stay_within_a_split():
+    write_named((f"d/0{s}/images/{n}.png", f"d/0{s}/masks/{n}.png") for s in range(6) for n in range(3))
+    job = init()
+    assert sum(len({name[:2] for name in job.samples(split)}) for split in ("train", "val", "test")) == 6
+
+
+def test_data_far_from_the_job_file_is_named_by_its_whole_path():
+    write_classes("d")
+    init(out="a/b/c/job.yaml")
+    assert yaml.safe_load(Path("a/b/c/job.yaml").read_text())["data"]["root"] == str(Path("d").absolute())

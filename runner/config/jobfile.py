@@ -93,14 +93,15 @@ def _syntax_error(path: Path, text: str, error: Exception) -> Exception:
 
 def dump(tree: keys.Tree) -> str:
     """YAML that `read` and Hydra take back unchanged."""
-    return yaml.dump(_escaped(tree), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return yaml.dump(escaped(tree), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
+    """So that a name found on disk is not taken for an interpolation."""
     if isinstance(value, dict):
-        return {name: _escaped(each) for name, each in value.items()}
+        return {name: escaped(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_escaped(each) for each in value]
+        return [escaped(each) for each in value]
     return value.replace("${", "\\${") if isinstance(value, str) else value
 
 

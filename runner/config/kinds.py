@@ -1,23 +1,20 @@
 """Works out the `kind` of each group, and what choosing another one does."""
 
-import itertools
 import os
 import re
 
 from runner.config import keys
 from runner.config.schema.base import trait
-
-_ARRAY_NAME = re.compile(r"(\.np[yz*?\[]|ubyte|[.-]idx\d?(\.gz)?$)", re.IGNORECASE)
-_RECORD_NAME = re.compile(r"\.(tfr|record)", re.IGNORECASE)
+from runner.filetypes import is_array_name, is_record_name
 
 
 def _holds_arrays(location: str) -> bool:
-    """Judged by the name, or for a folder by the first files in it that say."""
-    below = (name for _, _, names in os.walk(location) for name in names) if os.path.isdir(location) else ()
-    for name in itertools.chain(below, [os.path.basename(location)]):
-        if _RECORD_NAME.search(name) or _ARRAY_NAME.search(name):
-            return not _RECORD_NAME.search(name)
-    return False
+    """Judged by the names of the files. Among TFRecords, an `.idx` file is their index."""
+    if not os.path.isdir(location):
+        name = os.path.basename(location)
+        return is_array_name(name) or bool(re.search(r"\.np[yz*?\[]|ubyte", name, re.IGNORECASE))  # or a glob of them
+    names = [name for _, _, found in os.walk(location) for name in found]
+    return any(map(is_array_name, names)) and not any(map(is_record_name, names))
 
 
 def _data_kind(block: keys.Tree) -> str:

@@ -4,7 +4,6 @@ import functools
 import gzip
 import math
 import os
-import re
 import shutil
 import struct
 import zipfile
@@ -17,10 +16,6 @@ from runner.data.images.raster import BadFile
 from runner.data.unpacking import derived
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-
-
-def is_array_name(name: str) -> bool:
-    return bool(re.search(r"(\.np[yz]|ubyte|[.-]idx\d?)(\.gz)?$", name.lower()))
 
 
 def open_arrays(path: str, cache: Path) -> dict[str, np.ndarray]:

@@ -154,15 +154,22 @@ def whole_numbers(values: np.ndarray, nodata: float | None) -> np.ndarray:
     return present.astype(np.int32) if absent is None else np.where(absent, MISSING_VALUE, present.astype(np.int32))
 
 
-def thresholded(raster: Raster, window: Window | None, threshold: float) -> np.ndarray:
-    """1 where the brightest colour channel reaches the threshold, otherwise 0."""
-    values = raster.read_colours(window)[..., : 3 if raster.bands >= 3 else 1].max(axis=-1)
-    absent = missing(values, raster.nodata or None)
-    binary = (values >= threshold).astype(np.int32)
-    return binary if absent is None else np.where(absent, MISSING_VALUE, binary)
+class Threshold(NamedTuple):
+    level: float
+    ignored: tuple[int, ...] = ()  # values as the mask holds them, which fall on neither side
+
+    def apply(self, raster: Raster, window: Window | None) -> np.ndarray:
+        """1 where the brightest colour channel reaches the level, otherwise 0."""
+        values = raster.read_colours(window)[..., : 3 if raster.bands >= 3 else 1].max(axis=-1)
+        absent = missing(values, raster.nodata or None)
+        binary = (values >= self.level).astype(np.int32)
+        if self.ignored:
+            stored = values if raster.palette is None else raster.read_stored(window)[..., 0]
+            binary[np.isin(stored, self.ignored)] = MISSING_VALUE
+        return binary if absent is None else np.where(absent, MISSING_VALUE, binary)
 
 
-def survey_mask(raster: Raster, window: Window | None, threshold: float | None) -> MaskFacts:
+def survey_mask(raster: Raster, window: Window | None, threshold: Threshold | None) -> MaskFacts:
     if raster.bands > 4 or (raster.bands == 2 and not raster.alpha):
         raise BadFile(f"it has {raster.bands} bands", "mask-bands", _BANDS_FIX)
     digest = _start_digest(raster, window, raster.nodata)
@@ -172,12 +179,16 @@ def survey_mask(raster: Raster, window: Window | None, threshold: float | None) 
         digest.update(pixels.view(np.uint8))
         is_colour = threshold is None and has_colour(pixels)
         if threshold is not None:
-            codes = thresholded(raster, strip, threshold)
+            codes = threshold.apply(raster, strip)
+            if raster.palette is not None:
+                _check_palette(pixels[..., 0], codes, threshold.level)
         elif is_colour:
             _check_colours(pixels, raster)
             codes = pack_colours(pixels)
         else:
             codes = whole_numbers(pixels[..., 0], raster.nodata)
+        if raster.alpha and threshold is None:
+            _check_transparency(codes, pixels[..., -1])
         found = _count(codes)
         (colours if is_colour else values).update(found)
         blurred = blurred or (raster.lossy and len(found) > 2) or _has_thin_values(codes, found)
@@ -209,6 +220,22 @@ def _check_colours(pixels: np.ndarray, raster: Raster) -> None:
         channels = pixels[..., :3]
         if (channels != np.clip(np.rint(channels), 0, 255)).any():
             raise BadFile("its bands hold values that are not colours", "mask-continuous", _CONTINUOUS_FIX)
+
+
+def _check_palette(indices: np.ndarray, binary: np.ndarray, level: float) -> None:
+    """A level that some index reaches may be meant for the indices, and must then split them as it does the colours."""
+    counted = binary != MISSING_VALUE
+    by_index = indices[counted] >= level
+    if by_index.any() and (by_index != binary[counted]).any():
+        reason = f"data.threshold={level:g} splits its palette's indices otherwise than their brightness"
+        raise BadFile(reason, "mask-values", "remove data.threshold, and merge values as in classes: {a: 0, b: [1, 2]}")
+
+
+def _check_transparency(codes: np.ndarray, alpha: np.ndarray) -> None:
+    """Opacity is not read, so black drawn on a clear layer would vanish."""
+    if (clear := alpha == 0).any() and np.isin(codes[~clear], np.unique(codes[clear])).any():
+        reason = "one colour is transparent in some places and visible in others, and would be one class"
+        raise BadFile(reason, "mask-bands", "flatten each onto a background colour that no class has")
 
 
 def _count(codes: np.ndarray) -> dict[int, int]:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from runner.data.facts import MISSING_VALUE, has_colour, pack_colours, thresholded, whole_numbers
+from runner.data.facts import MISSING_VALUE, Threshold, has_colour, pack_colours, whole_numbers
 from runner.data.images.raster import BadFile, Raster, Window
 from runner.frozen import Frozen
 
@@ -37,6 +37,7 @@ class Labels(Frozen):
     texts: dict[str, int] = Field(default_factory=dict)  # the class of each label
     ignored: tuple[int, ...] = ()
     threshold: float | None = None
+    ignored_before_threshold: tuple[int, ...] = ()
     nearest: bool = False
     palette: dict[int, int] = Field(default_factory=dict)  # each value's colour, if the masks had a palette
     counts: tuple[int, ...] = ()  # training pixels or samples, by class
@@ -79,7 +80,7 @@ class Labels(Frozen):
 
     def _read_codes(self, raster: Raster, window: Window | None) -> np.ndarray:
         if self.threshold is not None:
-            return thresholded(raster, window, self.threshold)
+            return Threshold(self.threshold, self.ignored_before_threshold).apply(raster, window)
         pixels = raster.read_stored(window) if self.encoding == "value" else raster.read_colours(window)
         if self.encoding == "colour":
             return pack_colours(pixels)

@@ -18,7 +18,7 @@ from runner.text import counted, words_of
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SPLIT_FILLER = re.compile(r"set|data|split|(19|20)\d\d")
@@ -53,9 +53,9 @@ class Listed(NamedTuple):
 
 @functools.lru_cache(1024)
 def split_named(name: str) -> str | None:
-    """`Train`, `train_images` and `val2017` name splits; `train_station` does not."""
+    """`Train`, `trainset`, `train_images` and `val2017` name splits; `train_station` does not."""
     words = [word for word in words_of(name) if not (is_role_word(word) or _SPLIT_FILLER.fullmatch(word))]
-    return _SPLIT_NAMES.get(words[0]) if len(words) == 1 else None
+    return _SPLIT_NAMES.get(words[0].removesuffix("set")) if len(words) == 1 else None
 
 
 def split_among(names: Iterable[str]) -> str | None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from runner.text import composed
+from runner.text import folded
 
 TARGET_WORDS = (
     r"masks?|msks?|labels?|lbls?|gts?|ground_?truths?|seg(?:s|mentations?)?|ann(?:s|ots?|otations?)?|targets?"
@@ -60,7 +60,7 @@ def pair(left: Sequence[str], right: Sequence[str]) -> Pairing:
     best = _match(*([(posixpath.dirname(path), stem_of(path)) for path in side] for side in (left, right)))
     if len(best.pairs) == min(len(left), len(right)):
         return best
-    left_stems, right_stems = ([_folded(stem_of(path)) for path in side] for side in (left, right))
+    left_stems, right_stems = ([folded(stem_of(path)) for path in side] for side in (left, right))
     left_folders, right_folders = _folder_keys(left), _folder_keys(right)
     # There are many ways, but they are combinations of a few for each side.
     reduced_left = functools.cache(lambda way: list(map(way, left_stems)))
@@ -108,10 +108,6 @@ def _match(left: list[Key], right: list[Key]) -> Pairing:
     return result
 
 
-def _folded(text: str) -> str:
-    return composed(text).casefold()
-
-
 def _tidy(text: str) -> str:
     return _SEPARATORS.sub("_", text).strip("_")
 
@@ -134,7 +130,7 @@ class _FolderKeys(NamedTuple):
 
 def _folder_keys(paths: Sequence[str]) -> _FolderKeys:
     folders = [posixpath.dirname(path) for path in paths]
-    parts = {folder: list(filter(None, map(_without_role, _folded(folder).split("/")))) for folder in set(folders)}
+    parts = {folder: list(filter(None, map(_without_role, folded(folder).split("/")))) for folder in set(folders)}
     shared = set.intersection(*map(set, parts.values())) if parts else set()
     plain = {folder: "/".join(names) for folder, names in parts.items()}
     varying = {folder: "/".join(name for name in names if name not in shared) for folder, names in parts.items()}

@@ -33,6 +33,10 @@ def split_samples(samples: Sequence[Surveyed], config: SplitConfig, findings: Fi
     groups = _groups(samples, config, findings)
     splits = _own_splits(samples, config, findings)
     has_own = any(each.sample.split for each in splits["train"] + splits["val"]) or bool(splits["test"])
+    for name, is_settled in (("val", bool(splits["val"])), ("test", has_own)):
+        if is_settled and (share := getattr(config, name)) not in (0, SplitConfig.model_fields[name].default):
+            message = f"data.split.{name}={share} has no effect, as the data's own splits are kept"
+            findings.warn("key-unused", message, f"to choose its samples, put them in a folder or split named {name}")
     if config.folds and splits["val"]:
         findings.note("split-own", "the data's own validation samples join the training ones, to be dealt into folds")
         splits["train"], splits["val"] = splits["train"] + splits["val"], []
@@ -120,7 +124,8 @@ def _units(samples: Sequence[Surveyed], groups: dict[str, str]) -> list[tuple[st
 
     first: dict[tuple[str, str], int] = {}
     for index, each in enumerate(samples):
-        for tie in (("image", each.image_digest), ("group", groups.get(each.sample.id, ""))):
+        by_pattern, its_own = groups.get(each.sample.id, ""), each.sample.group or ""
+        for tie in (("image", each.image_digest), ("group", by_pattern), ("own group", its_own)):
             if tie[1]:
                 parent[root(index)] = root(first.setdefault(tie, index))
     units = defaultdict(list)

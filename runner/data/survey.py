@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,17 +12,18 @@ from typing import Any, NamedTuple
 import xxhash
 
 from runner.config.schema import DataConfig
-from runner.data.facts import Header, ImageFacts, MaskFacts, survey_image, survey_mask
+from runner.data.facts import Header, ImageFacts, MaskFacts, Threshold, survey_image, survey_mask
 from runner.data.images.raster import BadFile, ReadOptions
 from runner.data.listing import Request
 from runner.data.opening import Opener, naming
 from runner.data.sample import Pixels, Sample
+from runner.findings import refusal
 from runner.parallel import chunks, in_threads
 from runner.progress import Progress
 from runner.storage import digest, replacing
 from runner.text import counted
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Surveyed(NamedTuple):
@@ -48,10 +50,20 @@ def read_options(data: DataConfig) -> ReadOptions:
     return ReadOptions(data.pages, data.max_pixels)
 
 
+def threshold_of(data: DataConfig) -> Threshold | None:
+    if data.threshold is None:
+        return None
+    values = [str(each) for each in (() if data.ignore == "auto" else data.ignore)]
+    if not all(re.fullmatch(r"-?[0-9]{1,10}", each) for each in values):
+        message = "with data.threshold, data.ignore takes mask values and no colours"
+        raise refusal("class-declaration", message, "list whole numbers, or name the colours in data.classes instead")
+    return Threshold(data.threshold, tuple(map(int, values)))
+
+
 def survey(samples: Sequence[Sample], request: Request, progress: Progress) -> list[Surveyed]:
     """The samples that can be read. The others become findings."""
     data = request.data
-    settings = (_FORMAT, request.task, data.pages, data.nodata, data.target_nodata, data.threshold)
+    settings = (_FORMAT, request.task, data.pages, data.nodata, data.target_nodata, threshold_of(data))
     places = (data.images, data.targets, data.root, data.manifest, data.files, data.dataset)
     path = request.cache / "surveys" / f"{digest(settings, places)}.jsonl"
     known = _load(path, request.task)
@@ -104,7 +116,7 @@ def _survey_sample(sample: Sample, opener: Opener, request: Request) -> Any:
     data = request.data
     images, target = opener.open(sample)
 
-    def facts(pixels: Pixels, measure: Any, raster: Any, setting: float | None) -> Any:
+    def facts(pixels: Pixels, measure: Any, raster: Any, setting: object) -> Any:
         with naming(pixels):
             return measure(raster, sample.window, setting)
 
@@ -112,7 +124,7 @@ def _survey_sample(sample: Sample, opener: Opener, request: Request) -> Any:
     if sample.target is None:
         return found, None
     if request.task == "segmentation":
-        return found, facts(sample.target, survey_mask, target, data.threshold)
+        return found, facts(sample.target, survey_mask, target, threshold_of(data))
     return found, facts(sample.target, survey_image, target, data.target_nodata)
 
 

@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from runner import storage
-from runner.config import keys
+from runner.config import jobfile, keys
 from runner.config.compose import compose, load_config
 from runner.config.validate import cache_dir
 from runner.data.listing import Request, split_named
@@ -39,7 +38,7 @@ def draft_job(folder: str, overrides: Sequence[str], progress: Progress) -> Draf
     with findings.refusing():
         given = _declared(compose(None, overrides))
         config = load_config({name: given[name] for name in given.keys() & {"task", "cache"}})
-        columns = {"columns": keys.get(given, "data.columns") or {}}
+        columns = {"kind": "manifest", "columns": keys.get(given, "data.columns") or {}}
         data = load_config({"data": columns}).data
         request = Request(data, config.task, storage.local_cache(cache_dir(config)), findings)
         tree: keys.Tree = {"data": guess_source(folder, given.get("data", {}), request)}
@@ -61,21 +60,12 @@ def draft_job(folder: str, overrides: Sequence[str], progress: Progress) -> Draf
         findings.note("init-guess", message, f"if each is one scene or subject, set data.split.group='{group}'")
     if classes := _classes(job):
         tree["data"]["classes"] = classes
-    tree = {"task": job.config.task} | _declared(compose(_escaped(tree), overrides))
+    tree = {"task": job.config.task} | _declared(compose(jobfile.escaped(tree), overrides))
     return Draft(tree, job, findings, None if is_certain else group)
 
 
-def _escaped(value: Any) -> Any:
-    """Names found on disk are not interpolations."""
-    if isinstance(value, dict):
-        return {name: _escaped(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_escaped, value))
-    return value.replace("${", "\\${") if isinstance(value, str) else value
-
-
 def _check(tree: keys.Tree, overrides: Sequence[str], progress: Progress) -> Checked:
-    return check_quickly(load_config(_escaped(tree), overrides), progress)
+    return check_quickly(load_config(jobfile.escaped(tree), overrides), progress)
 
 
 def _declared(tree: keys.Tree) -> keys.Tree:
@@ -93,7 +83,7 @@ def _declared(tree: keys.Tree) -> keys.Tree:
 
 def _find_task(tree: keys.Tree, overrides: Sequence[str], progress: Progress) -> Checked:
     """Tries the source's usual task, and then the one that the targets point to. Sets it in `tree`."""
-    data = load_config(_escaped(tree), overrides).data
+    data = load_config(jobfile.escaped(tree), overrides).data
     are_masks = any(names_a_mask(os.path.basename(path)) for path in data.targets)
     try:
         job = _check(tree, overrides, progress)
@@ -129,8 +119,8 @@ def _group(job: Checked) -> tuple[str | None, bool]:
     if "" in names or not 3 <= len(names) <= len(samples) / 2:
         return None, False
     stems = {re.sub(r"\d+$", "", name) for name in names}
-    if len(stems) == 1 and not stems & names and re.fullmatch(r"[\w -]+", stem := stems.pop()):
-        return stem + r"\d+", len(names) >= _FEWEST_GROUPS
+    if len(stems) == 1 and not stems & names and re.fullmatch(r"[\w -]*", stem := stems.pop()):
+        return stem + r"\d+" if stem else r"(?:^|/)(\d+)/", len(names) >= _FEWEST_GROUPS
     return None if any(each.split for each in samples) else "^[^/]+", False
 
 

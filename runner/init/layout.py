@@ -41,8 +41,9 @@ def find_sides(files: Sequence[str]) -> Sides | None:
         targets = _named(folders, is_target)
         images = _rest(folders, targets)
         # `clean` and `dirty`, or `mask` and `no_mask`, may as well be classes.
-        is_evident = any(_has(_IMAGE, top) for top in images.values())
-        is_likely = is_target is pairing.names_a_target or all(_has(_INPUT, top) for top in images.values())
+        names = [posixpath.basename(top) for top in images.values()]  # a folder above both says nothing
+        is_evident = any(_has(_IMAGE, name) for name in names)
+        is_likely = is_target is pairing.names_a_target or all(_has(_INPUT, name) for name in names)
         if targets and images and (is_evident or (is_likely and pair_up(targets))):
             return Sides(_by_name(images, folders), _by_name(targets, folders))
     images = _named(folders, lambda name: _has(_IMAGE, name))

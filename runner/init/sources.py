@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.data import pairing
-from runner.data.array_files import is_array_name
 from runner.data.images import is_image_name
 from runner.data.listing import Listed, Request, list_files, split_in, split_named
 from runner.data.sources import manifest
-from runner.data.sources.tfrecord import is_record_name
-from runner.data.tables import read_table
+from runner.data.tables import Table, read_table
+from runner.filetypes import is_array_name, is_record_name
 from runner.findings import Findings, JobError, refusal
 from runner.init.layout import Sides, find_sides
 from runner.text import counted
@@ -78,6 +77,7 @@ def _below(folder: str, paths: Sequence[str]) -> str | list[str]:
 def _sample_tables(files: list[Listed], request: Request, must_name_masks: bool) -> list[str]:
     """The tables with a column of images and one of targets."""
     columns, found = request.data.columns, []
+    folders = {posixpath.basename(posixpath.dirname(file.relative)) for file in files if is_image_name(file.relative)}
     image_names = columns.image or (*manifest.IMAGE_COLUMNS, *manifest.ID_COLUMNS)
     target_names = (columns.target,) if columns.target else ("target", *manifest.MASK_COLUMNS, *manifest.LABEL_COLUMNS)
     for file in files:
@@ -88,9 +88,15 @@ def _sample_tables(files: list[Listed], request: Request, must_name_masks: bool)
             table = read_table(Path(file.path), image_names)
             column = table.column(target_names)
             targets = [] if column is None else [cells[column] for _, cells in table.rows if column < len(cells)]
-            if any(map(is_image_name, targets) if must_name_masks else targets):
+            if any(map(is_image_name, targets) if must_name_masks else targets) and not _lists(table, folders):
                 found.append(file.relative)
     return found
+
+
+def _lists(table: Table, folders: set[str]) -> bool:
+    """Whether the table has a row for each class folder, rather than for each sample."""
+    columns = [[cells[index] for _, cells in table.rows if index < len(cells)] for index in range(len(table.header))]
+    return any(len(set(cells)) == len(cells) > 1 and set(cells) == folders for cells in columns)
 
 
 def _choose_tables(folder: str, tables: list[str]) -> str | list[str]:

@@ -65,7 +65,7 @@ def plan_batching(
     elif typed_steps != "auto":
         per_epoch = per_epoch if typed_steps == steps else typed_steps * size
         steps, reasons["steps_per_epoch"] = typed_steps, "declared"
-    if per_epoch > samples:
+    if per_epoch > samples and (typed_steps != "auto" or config.batch.size == "auto"):
         findings.note("data-repeats", f"an epoch takes {per_epoch:,} samples from {samples:,}, so the data repeats")
 
     epochs, reasons["epochs"] = config.train.epochs, "declared"

@@ -8,7 +8,7 @@ from typing import Any
 from runner.config.schema import DataConfig
 from runner.data.facts import MISSING_VALUE
 from runner.data.labels import IGNORED, Labels, colour_name, parse_colour
-from runner.data.survey import Surveyed
+from runner.data.survey import Surveyed, threshold_of
 from runner.findings import Findings, refusal
 from runner.plan.mask_census import Census, take_census
 from runner.text import counted
@@ -28,7 +28,8 @@ def plan_mask_classes(
     blank = Labels(names=(), encoding=census.encoding)
     if isinstance(data.classes, str | int) or _are_names(data.classes):
         _check_crisp(census, counts, blank, data)
-    ignored = _ignored(census, counts, data, findings)
+    threshold = threshold_of(data)
+    ignored = () if threshold else _ignored(census, counts, data, findings)
     found = sorted(counts.keys() - set(ignored))
     classes = _classes(data, found, census, blank)
     if data.ignore != "auto":
@@ -39,6 +40,7 @@ def plan_mask_classes(
         codes=[codes for _, codes in classes],
         ignored=ignored,
         threshold=data.threshold,
+        ignored_before_threshold=threshold.ignored if threshold else (),
         nearest=data.nearest_class,
         palette=census.palette,
     )
@@ -131,9 +133,12 @@ def _ignored(census: Census, counts: Counter[int], data: DataConfig, findings: F
     if len(counts) == 2 and (tags := _nodata_tags(census) & counts.keys()):
         message = f"the masks tag {tags.pop():g} as nodata, but it is one of only two values, so it is a class"
         findings.warn("mask-ignore", message)
+    kept = counts.keys() - reasons.keys()
+    are_greys = max(kept, default=0) > 8 * len(kept)  # such as 0, 85 and 255
+    fix = "to make it a class, set data.ignore=[] data.classes=auto"
     for code, why in reasons.items():
-        level = findings.warn if code == 0 else findings.note
-        level("mask-ignore", f"mask value {code} is ignored, as {why}", "to make it a class, set data.ignore=[]")
+        level = findings.warn if code == 0 or (code == 255 and are_greys) else findings.note
+        level("mask-ignore", f"mask value {code} is ignored, as {why}", fix)
     return tuple(sorted(reasons))
 
 

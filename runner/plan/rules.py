@@ -1,9 +1,11 @@
 """Mistakes that only show once the plan stands. Each rule is one function, listed in RULES."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from runner.config.schema import JobConfig
+from runner.config import keys, kinds
+from runner.config.schema import Component, JobConfig
 from runner.data.labels import IGNORED
 from runner.data.splitting import Splits
 from runner.data.survey import Surveyed
@@ -88,13 +90,29 @@ def validation_exists(job: Context, findings: Findings) -> None:
 
 
 def keys_have_effect(job: Context, findings: Findings) -> None:
-    data, task = job.config.data, job.config.task
-    unused = {"classification": ("ignore", "threshold", "nearest_class"), "segmentation": ("target_nodata",)}.get(
-        task, ("classes", "ignore", "threshold", "nearest_class", "favor_rare")
-    )
-    for name in unused:
-        if getattr(data, name) != type(data).model_fields[name].default:
-            findings.error("key-unused", f"data.{name} has no effect with task={task}", f"remove it with ~data.{name}")
+    config, task, kind = job.config, job.config.task, job.plan.model.kind
+    for_masks = ("ignore", "threshold", "nearest_class")
+    unused = {
+        "classification": (*for_masks, "target_nodata"),
+        "segmentation": ("target_nodata",),
+        "image_to_image": (*for_masks, "classes", "favor_rare"),
+    }
+    causes = {f"data.{name}": f"task={task}" for name in unused[task]}
+    causes |= {key: f"model={kind}" for key in keys.LEAVES if key.startswith("model.") and not kinds.applies(key, kind)}
+    for key, cause in causes.items():
+        if operator.attrgetter(key)(config) != keys.LEAVES[key].default:
+            findings.error("key-unused", f"{key} has no effect with {cause}", f"remove it with ~{key}")
+
+
+def arguments_arrive(job: Context, findings: Findings) -> None:
+    """Beside a `name`, `weight` and `direction` are the runner's and never reach the function."""
+    for key in ("transforms", "train.loss", "train.metrics", "train.callbacks"):
+        components = operator.attrgetter(key)(job.config)
+        for each in () if components == "auto" else components:
+            for name, owner in (("weight", "train.loss"), ("direction", "train.metrics")):
+                if key != owner and getattr(each, name) != Component.model_fields[name].default:
+                    fix = f"to pass it on, write {{name: …, args: {{{name}: {getattr(each, name)}}}}}"
+                    findings.error("key-unused", f"{key}: {name} has no effect on {each.label}", fix)
 
 
 def schedule_has_room(job: Context, findings: Findings) -> None:
@@ -125,6 +143,7 @@ RULES: list[Callable[[Context, Findings], None]] = [
     masks_are_upright,
     validation_exists,
     keys_have_effect,
+    arguments_arrive,
     schedule_has_room,
     batch_norm_has_samples,
     encoder_gets_scaled_input,

@@ -15,7 +15,9 @@ class ColourSpace(Transform):
     bounds: ClassVar[tuple[tuple[float, float], ...]]
 
     def settled(self, signal: Signal) -> Self:
-        white = self.white or next((top for top in (1.0, 255.0) if signal.high.max() <= top), None)
+        # Values that only overshoot 1 are not on a scale of 255.
+        high = signal.high.max()
+        white = self.white or (1.0 if high <= 1 else 255.0 if 16 < high <= 255 else None)
         return self.model_copy(update={"white": white})
 
     def output(self, signal: Signal) -> Signal:

@@ -134,3 +134,10 @@ assert not {{"tensorflow", "keras", "mlflow"}} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_index_beside_the_records_does_not_make_them_arrays():
+    Path("d").mkdir()
+    for name in ("train-00000-of-00001", "train-00000-of-00001.idx"):
+        Path("d", name).touch()
+    assert load_config(None, ["data.files=d"]).data.kind == "tfrecord"

@@ -97,3 +97,36 @@ def test_targets_that_are_not_one_class_for_each_image_are_refused(labels):
 def test_a_cut_off_idx_file_is_refused():
     Path("images-idx3-ubyte").write_bytes(idx(X[..., 0])[:-1])
     assert "12×8×6" in refused("bad-file", "data.files=images-idx3-ubyte", CLASSIFY).message
+
+
+def per_sample(image, target):
+    for name, shape in (("images", image), ("targets", target)):
+        Path("d", name).mkdir(parents=True)
+        for index in range(5):
+            np.save(f"d/{name}/{index}.npy", noise(index, shape) % (2 if name == "targets" else 100))
+    return ["data.files=d"]
+
+
+@pytest.mark.parametrize(
+    "image, target", [((16, 20), (16, 20)), ((16, 20, 6), (16, 20, 1)), ((16, 20, 6), (16, 20)), ((16, 20, 3),) * 2]
+)
+def test_a_file_for_each_sample_is_not_cut_into_rows(image, target):
+    plan = quick(*per_sample(image, target), "task=image_to_image").plan
+    assert sum(plan.splits.values()) == 5 and plan.input_shape == (*image, 1)[:3]
+
+
+def test_an_array_that_may_be_one_image_or_many_needs_its_shape():
+    data = [*per_sample((32, 32, 6), (32, 32, 6)), "task=image_to_image"]
+    assert quick(*data, *fix_of(refused("array-shape", *data))).plan.input_shape == (32, 32, 6)
+    assert quick(*data, "data.shape=[32,6]").plan.input_shape == (32, 6, 1)
+
+
+def test_declared_names_may_hold_numbers_or_one_another():
+    for part in range(3):
+        np.savez(f"part_{part}.npz", X + part, Y)
+    job = quick("data.files=part_*.npz", CLASSIFY, "data.features.image=arr_0", "data.features.target=arr_1")
+    assert sum(job.plan.splits.values()) == 36
+    job = quick(
+        *npz(x_noisy=X + 1, x=X), "task=image_to_image", "data.features.image=x_noisy", "data.features.target=x"
+    )
+    assert_array_equal(example(job, "d.npz:x_noisy#3"), (X[3] + 1, X[3]))

@@ -96,3 +96,40 @@ def test_one_image_under_two_labels_is_warned_of():
 
 def test_a_class_for_nearly_every_sample_is_warned_of():
     assert "class-many" in codes(quick(*write(*map(str, range(12)), count=1)))
+
+
+@pytest.mark.parametrize("other, split", [("testset", "test"), ("dev", "val")])
+def test_splits_under_other_usual_names_are_not_classes(other, split):
+    job = quick(*write("trainset/cat", "trainset/dog", f"{other}/cat", f"{other}/dog"))
+    assert job.plan.classes == ("cat", "dog") and job.plan.splits[split] == 8
+
+
+def test_a_folder_of_classes_is_not_taken_for_a_class_without_a_word():
+    data = write(*(f"{outer}/{name}" for outer in ("site_a", "site_b") for name in ("cat", "dog")))
+    assert "each holds cat, dog" in finding(quick(*data).findings, "class-folders").message
+    assert "class-folders" not in codes(quick(*data, "data.classes=[site_a,site_b]"))
+    assert quick("data.root=[d/site_a,d/site_b]").plan.classes == ("cat", "dog")
+    write("train/cat", "train/dog")
+    assert "site_a would be a class" in refused("class-folders", *data).message
+
+
+def test_a_share_that_the_datas_own_splits_overrule_is_reported():
+    data = write("train/cat", "train/dog")
+    assert "key-unused" not in codes(quick(*data, "data.split.val=0.25"))
+    assert "data.split.test=0.2" in finding(quick(*data, "data.split.test=0.2").findings, "key-unused").message
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "data.columns.group=patient",
+        "data.features.target=y",
+        "data.target_nodata=0",
+        "model.args={filters:64}",
+        "model.upsampling=transposed",
+        "transforms=[{name:gaussian,weight:3}]",
+        "train.loss={name:focal,direction:max}",
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused(override):
+    assert override.partition("=")[0] in refused("key-unused", *write("cat", "dog"), override).message

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from runner.config.schema.data import RunLengthConfig
 from runner.data import run_length
 from tests.data.reading import example, labels_of, noise, pairs_of, samples_of, seeded, write_named
-from tests.support import fix_of, quick, refused, save
+from tests.support import finding, fix_of, quick, refused, save
 
 CLASSIFY = "task=classification"
 TABLE = "image,target\nimg/007.png,01\nimg/7.png,é\nimg/8.png,01\nimg/9.png,é\n"
@@ -164,3 +164,48 @@ def test_encoding_and_decoding_runs_agree_with_a_plain_loop(mask, order, start):
     covered = [first - start + step for first, n in zip(numbers[::2], numbers[1::2], strict=True) for step in range(n)]
     assert covered == np.flatnonzero(mask.T if order == "column" else mask).tolist()
     assert_array_equal(run_length.decode(text, *mask.shape, style), mask)
+
+
+def test_a_missing_target_is_never_found_in_another_folder():
+    write_named((f"noisy/{n}.png", f"clean/{n}.png" if n != 3 else None) for n in range(6))
+    rows = "".join(f"/old/noisy/{n}.png,/old/clean/{n}.png\n" for n in range(6))
+    (row,) = refused("table-row", *table("image,target\n" + rows), "task=image_to_image").files
+    assert "clean/3.png' matches 0 files" in row
+
+
+@pytest.mark.parametrize("folders", [[], ["data.images=[train,test]"]])
+def test_names_that_repeat_from_split_to_split_go_by_the_tables_split(folders):
+    for split in ("train", "test"):
+        write_named((f"{split}/{n}.png", None) for n in range(6))
+        table("image,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(6)), f"{split}.csv")
+    samples = samples_of(quick("data.manifest=[train.csv,test.csv]", CLASSIFY, *folders))
+    assert {name: each.split for name, each in samples.items()} == {
+        f"{split}/{n}.png": split for split in ("train", "test") for n in range(6)
+    }
+
+
+def test_a_table_without_splits_keeps_those_of_its_folders():
+    names = [f"{split}/{split}{n}.png" for split in ("train", "val") for n in range(4)]
+    write_named((name, None) for name in names)
+    job = quick(*table("image,label\n" + "".join(f"{name},{n % 2}\n" for n, name in enumerate(names))), CLASSIFY)
+    assert (job.samples("train"), job.samples("val")) == (names[:4], names[4:])
+
+
+def test_na_is_a_gap_unless_it_is_declared_a_class():
+    data = [*table(TABLE.replace("é", "NA")), CLASSIFY]
+    assert len(refused("table-row", *data).files) == 2
+    assert quick(*data, "data.classes=['01',NA]").plan.classes == ("01", "NA")
+
+
+def test_a_group_column_holds_beside_a_group_pattern_and_its_gaps_are_named():
+    write_named((f"visits/{n}.png", None) for n in range(31))
+    rows = "".join(f"visits/{n}.png,{n % 2},p{n // 3}\n" for n in range(30)) + "visits/30.png,0,\n"
+    job = quick(*table("image,label,group\n" + rows), CLASSIFY, r"data.split.group=\d+")
+    patients = [{samples_of(job)[name].group for name in job.samples(split)} for split in ("train", "val", "test")]
+    assert all(patients) and sum(map(len, patients)) == 11
+    assert finding(job.findings, "split-group").files == ("t.csv, row 32",)
+
+
+def test_images_that_a_table_of_runs_leaves_out_are_named():
+    job = quick(*table("id,rle\n007,1 3\n7,2 3\n8,1 4\n"), "data.images=img")
+    assert [Path(each).name for each in finding(job.findings, "label-missing").files] == ["9.png"]

@@ -218,3 +218,31 @@ def test_dubai_has_one_class_per_colour_across_rgb_and_palette_masks():
         _, y = example(job, f"Tile {tile}/images/image_part_002.jpg")
         with Image.open(folder / f"Tile {tile}/masks/image_part_002.png") as mask:
             assert_array_equal(job.plan.labels.decode(y), mask.convert("RGB"))
+
+
+def test_ignored_values_fall_on_neither_side_of_a_threshold():
+    data = [*write_masks([stripes([0, 1, 2, 255])] * 4), "data.threshold=1"]
+    assert ids(quick(*data)) == rows(0, 1, 1, 1)
+    job = quick(*data, "data.ignore=[255]")
+    assert ids(job) == rows(0, 1, 1, -1) and job.plan.labels.counts[1] == 2 * job.plan.labels.counts[0]
+    assert ids(quick(*data, "data.ignore=[1]")) == rows(0, -1, 1, 1)
+
+
+def test_a_threshold_on_a_palette_must_mean_the_same_for_indices_and_brightness():
+    write_masks([stripes([0, 1])] * 4)
+    for index in range(4):
+        save_palette(f"masks/{index}.png", stripes([0, 1, 2]), [BLACK, RED, GREEN])
+    assert ids(quick(*PAIRS, "data.threshold=1")) == ids(quick(*PAIRS, "data.threshold=128")) == rows(0, 1, 1)
+    assert len(refused("mask-values", *PAIRS, "data.threshold=2").files) == 4
+
+
+def test_black_on_a_clear_layer_is_not_merged_with_it():
+    assert ids(quick(*write_masks([stripes([(*BLACK, 0), (*RED, 255)])] * 4))) == rows(0, 1)
+    masks = [stripes([(*BLACK, 0), (*BLACK, 255), (*RED, 255)])] * 4
+    assert "transparent" in refused("mask-bands", *write_masks(masks)).files[0]
+
+
+def test_ignoring_white_among_greys_is_a_warning_whose_fix_beats_the_classes_of_a_job_file():
+    data = [*write_masks([stripes([0, 85, 255])] * 4), "data.classes=[0,85]"]
+    found = finding(quick(*data).findings, "mask-ignore")
+    assert found.severity == "warning" and ids(quick(*data, *fix_of(found))) == rows(0, 1, 2)

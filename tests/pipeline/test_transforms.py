@@ -8,7 +8,7 @@ from skimage import color
 
 import runner
 from runner.transforms import TRANSFORMS
-from tests.support import quick, refused, write_pairs
+from tests.support import quick, refused, save, write_pairs
 from tests.tensors import arrays
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (12, 14, 3)).astype(np.float32)
@@ -112,3 +112,10 @@ def test_an_own_step_is_traced_and_normalisation_comes_after_it():
 )
 def test_an_own_step_that_could_not_train_is_refused(body, code):
     refused(code, *own(body), quick=False)
+
+
+def test_values_that_overshoot_1_are_not_taken_to_run_to_255():
+    data = write_pairs()
+    for index in range(20):
+        save(f"images/{index}.tif", np.linspace(index / 100, 1.02, 768, dtype=np.float32).reshape(16, 16, 3))
+    assert "white" in str(refused("transform", *data, "transforms=[rgb_to_lab]"))

@@ -10,7 +10,7 @@ Paths = Annotated[tuple[str, ...], OneOrMore]
 Label = Annotated[int | str | tuple[int | str, ...], Field(union_mode="smart")]
 Number = Annotated[float, Field(allow_inf_nan=True)]
 RawType = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
-_RECORDS = ("tfrecord", "arrays")
+_TABLES, _RECORDS = ("manifest",), ("tfrecord", "arrays")
 
 
 def _square(value: Any) -> Any:
@@ -32,11 +32,11 @@ class SplitConfig(Section):
 
 
 class ColumnsConfig(Section):
-    image: Paths = key((), "Column of the images; several are stacked as bands.", read="literal")
-    target: str | None = key(None, "Column of the targets.", read="literal")
-    split: str | None = key(None, "Column of the splits.", read="literal")
-    group: str | None = key(None, "Column of the groups.", read="literal")
-    label: str | None = key(None, "Column of the class of each run-length row.", read="literal")
+    image: Paths = key((), "Column of the images; several are stacked as bands.", read="literal", kinds=_TABLES)
+    target: str | None = key(None, "Column of the targets.", read="literal", kinds=_TABLES)
+    split: str | None = key(None, "Column of the splits.", read="literal", kinds=_TABLES)
+    group: str | None = key(None, "Column of the groups.", read="literal", kinds=_TABLES)
+    label: str | None = key(None, "Column of the class of each run-length row.", read="literal", kinds=_TABLES)
 
 
 class RunLengthConfig(Section):
@@ -45,8 +45,8 @@ class RunLengthConfig(Section):
 
 
 class FeaturesConfig(Section):
-    image: str | None = key(None, "Feature or array that holds the images.", read="literal")
-    target: str | None = key(None, "Feature or array that holds the labels or masks.", read="literal")
+    image: str | None = key(None, "Feature or array that holds the images.", read="literal", kinds=_RECORDS)
+    target: str | None = key(None, "Feature or array that holds the labels or masks.", read="literal", kinds=_RECORDS)
 
 
 class DataConfig(Section):
@@ -60,7 +60,7 @@ class DataConfig(Section):
     )
     targets: Paths = key((), "The masks or target images, likewise.", read="path", kinds=("pairs", "manifest"))
     root: Paths = key((), "A folder with one folder per class.", read="path", kinds=("folders",))
-    manifest: Paths = key((), "A CSV or TSV table of samples.", read="path", kinds=("manifest",))
+    manifest: Paths = key((), "A CSV or TSV table of samples.", read="path", kinds=_TABLES)
     columns: ColumnsConfig = section(ColumnsConfig)
     rle: RunLengthConfig = section(RunLengthConfig)
     files: Paths = key((), "TFRecord files, or NPZ, NPY or IDX arrays.", read="path", kinds=_RECORDS)

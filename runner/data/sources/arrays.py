@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.config.schema.data import FeaturesConfig
-from runner.data.array_files import is_array_name, open_arrays
+from runner.config.schema.data import DataConfig, FeaturesConfig
+from runner.data.array_files import open_arrays
 from runner.data.images.raster import BadFile, Raster, ReadOptions
 from runner.data.listing import Listed, Request, list_files, split_among
-from runner.data.sample import Sample, file_stamp
+from runner.data.sample import SPLITS, Sample, file_stamp
+from runner.filetypes import is_array_name
 from runner.findings import refusal
-from runner.storage import replacing
+from runner.storage import hold, replacing
 from runner.text import counted
 
 _ROLE_WORDS = {
@@ -71,7 +72,7 @@ def list_samples(request: Request) -> list[Sample]:
         if role == "image" and targets is None and split == "test":
             request.findings.note("test-unlabelled", f"left out {images.name}, which has no targets")
         elif role == "image":
-            samples += _samples(images, targets, split, request)
+            samples += _samples(images, targets, split, len(arrays) > 2 * len(SPLITS), request)
     return samples
 
 
@@ -103,11 +104,15 @@ def _key(file: Listed, member: str, declared: FeaturesConfig) -> tuple[str, str,
     """The role is read from the array's own name, or failing that from its folder's."""
     *folders, name = file.relative.split("/")
     own, everything = _words(member or name), _words(f"{file.relative} {member}")
+    marks = {role: set(_words(getattr(declared, role) or "")) for role in _ROLE_WORDS}
     for words in (own, [] if member else _words(" ".join(folders[-1:]))):
-        for role, usual in _ROLE_WORDS.items():
-            marks = set(_words(getattr(declared, role) or ""))
-            if marks <= set(words) if marks else usual & set(words):
-                part = " ".join(word for word in everything if word not in marks.union(*_ROLE_WORDS.values()))
+        # `x_noisy` before `x`, which it contains.
+        for role in sorted(marks, key=lambda each: -len(marks[each])):
+            if marks[role] <= set(words) if marks[role] else _ROLE_WORDS[role] & set(words):
+                # `arr_1` takes no 1 from `part_1.npz`.
+                rest = _words(file.relative) if member else []
+                rest += [word for word in (own if member else everything) if word not in marks[role]]
+                part = " ".join(word for word in rest if not any(word in usual for usual in _ROLE_WORDS.values()))
                 return role, part, split_among(own) or file.split or split_among(everything)
     return None
 
@@ -128,10 +133,12 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"\.np[yz]|\.gz|idx\d?|ubyte", " ", spaced))
 
 
-def _samples(images: _Array, targets: _Array | None, split: str | None, request: Request) -> list[Sample]:
+def _samples(
+    images: _Array, targets: _Array | None, split: str | None, one_of_many: bool, request: Request
+) -> list[Sample]:
     if targets is None:
         raise refusal("array-names", f"{images.name} has no array of targets", "name it with data.features.target")
-    if request.task != "classification" and _is_one_sample(images.values, targets.values, request):
+    if request.task != "classification" and _is_one_sample(images, targets.values.shape, one_of_many, request.data):
         images, targets = (replace(each, values=each.values[None]) for each in (images, targets))
     images = _as_images(images, request)
     count = len(images.values)
@@ -148,12 +155,24 @@ def _samples(images: _Array, targets: _Array | None, split: str | None, request:
     return [Sample(f"{images.name}#{i}", (_Row(images, i),), _Row(targets, i), split=split) for i in range(count)]
 
 
-def _is_one_sample(image: np.ndarray, target: np.ndarray, request: Request) -> bool:
-    """Height × width × bands looks like a set of thin grey images, but for its target or its few bands."""
-    if image.ndim != 3 or request.data.shape == image.shape[1:]:
+def _is_one_sample(array: _Array, target: tuple[int, ...], one_of_many: bool, data: DataConfig) -> bool:
+    """Height × width looks like a set of flattened images, and height × width × bands like one of thin grey ones."""
+    shape, declared = array.values.shape, data.shape and data.shape[:2]
+    if len(shape) == 2:
+        return target[:2] == shape and (declared == shape if declared else one_of_many)
+    if len(shape) != 3:
         return False
-    size = image.shape[1:] if request.data.channels_first else image.shape[:2]
-    return target.shape == size or (target.shape[:2] == size and image.shape[2] <= 4 < image.shape[1])
+    if data.channels_first:
+        return target[-2:] == shape[1:]
+    if target[:2] != shape[:2] or (declared == shape[1:] and data.shape != shape):
+        return False
+    if declared == shape[:2] or target[2:] != shape[2:] or shape[2] <= 4 < shape[1]:
+        return True
+    if shape[0] == shape[1] > shape[2] or 4 * shape[2] <= shape[1]:
+        message = f"{array.name} has shape {shape}: one image of {shape[2]} bands, or {shape[0]} grey images"
+        fix = f"for one image set data.shape=[{','.join(map(str, shape))}]; otherwise set it to [{shape[1]},{shape[2]}]"
+        raise refusal("array-shape", message, fix)
+    return False
 
 
 def _as_images(array: _Array, request: Request) -> _Array:
@@ -187,6 +206,7 @@ def _labels(array: _Array) -> list[str]:
 
 
 def _keras_set(name: str, cache: Path) -> Path:
+    hold(cache / "datasets")
     path = cache / "datasets" / f"{name}.npz"
     if not path.exists():
         with replacing(path) as scratch:

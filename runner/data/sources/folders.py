@@ -1,8 +1,11 @@
 """`data=folders`: one folder per class, perhaps within one folder per split."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from runner.data.listing import Listed, Request, list_files, split_named
 from runner.data.sample import File, Sample
-from runner.findings import refusal
+from runner.findings import Findings, refusal
 from runner.text import composed, counted
 
 _NO_CLASS = ("unknown", "unlabeled", "unlabelled", "images", "test")
@@ -16,7 +19,10 @@ def list_samples(request: Request) -> list[Sample]:
     folders = {file: file.relative.split("/")[:-1] for file in files}
     # A class may be called `test`; it is a split only beside `train`.
     has_splits = any(file.split == "train" for file in files) and not _train_is_a_class(folders)
-    labels = _labels(folders, has_splits)
+    below = _class_paths(folders, has_splits)
+    labels = {file: composed(parts[0]) if parts else None for file, parts in below.items()}
+    if request.data.classes == "auto":
+        _check_nesting(below.values(), request.findings)
 
     trained = {labels[file] for file in files if file.split != "test"}
     tested = {labels[file] for file in files if file.split == "test"}
@@ -41,8 +47,8 @@ def _train_is_a_class(folders: dict[Listed, list[str]]) -> bool:
     )
 
 
-def _labels(folders: dict[Listed, list[str]], has_splits: bool) -> dict[Listed, str | None]:
-    """The first folder that is neither a split nor a wrapper around everything."""
+def _class_paths(folders: dict[Listed, list[str]], has_splits: bool) -> dict[Listed, list[str]]:
+    """Each file's folders from its class on: the first that is neither a split nor a wrapper around everything."""
     if has_splits:
         names = {file: _after_split(parts) for file, parts in folders.items()}
     elif all("/" in file.inner for file in folders):
@@ -51,7 +57,21 @@ def _labels(folders: dict[Listed, list[str]], has_splits: bool) -> dict[Listed, 
         names = folders
     while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
         names = {file: parts[1:] for file, parts in names.items()}
-    return {file: composed(parts[0]) if parts else None for file, parts in names.items()}
+    return names
+
+
+def _check_nesting(paths: Iterable[list[str]], findings: Findings) -> None:
+    """What is taken for a class may be a site or a split, with the classes inside it."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for parts in filter(None, paths):
+        inside[parts[0]].update(name for name in parts[1:2] if not split_named(name))
+    fix = "name splits train, val and test, or list the folders of classes in data.root; or confirm with data.classes"
+    for outer, inner in sorted(inside.items()):
+        if len(classes := sorted(inner & inside.keys() - {outer})) > 1:
+            findings.error("class-folders", f"{outer} would be a class, yet it holds {', '.join(classes[:5])}", fix)
+    if len(inside) > 1 and len(shared := sorted(set.intersection(*inside.values()))) > 1:
+        message = f"the classes are {', '.join(sorted(inside)[:5])}, though each holds {', '.join(shared[:5])}"
+        findings.warn("class-folders", message, fix)
 
 
 def _after_split(parts: list[str]) -> list[str]:

@@ -1,10 +1,8 @@
 """`data=manifest`: a table with a row per sample, or per run-length mask."""
 
-import functools
 import os
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,18 +10,19 @@ from pathlib import Path
 from runner import storage
 from runner.data import run_length
 from runner.data.images import is_image_name
-from runner.data.listing import Request, list_files, split_in, split_named
-from runner.data.sample import File, Pixels, Sample
+from runner.data.listing import Request, list_files, split_among, split_in, split_named
+from runner.data.sample import Pixels, Sample
+from runner.data.table_paths import BadRow, Finder
 from runner.data.tables import Table, read_table
-from runner.findings import Findings, JobError, choose_from, refusal
-from runner.text import composed, counted, natural_order
+from runner.findings import Findings, choose_from, refusal
+from runner.text import counted, natural_order
 
 IMAGE_COLUMNS = ("image", "image_path", "image_file", "image_name", "img", "path", "file", "filename", "filepath")
 ID_COLUMNS = ("image_id", "id")
 MASK_COLUMNS = ("mask", "mask_path", "mask_file", "rle", "rle_mask", "encoded_pixels", "encoding", "segmentation")
 LABEL_COLUMNS = ("label", "class", "class_name", "class_id", "category")
-# How pandas, spreadsheets and databases write a gap or an error.
-_NO_LABEL = re.compile(r"|NaN|nan|<NA>|NULL|#?(?i:n/a)|#[A-Z/0]+[!?]")
+# How pandas, R, spreadsheets and databases write a gap or an error.
+_NO_LABEL = re.compile(r"|NaN|nan|NA|<NA>|NULL|#?(?i:n/a)|#[A-Z/0]+[!?]")
 
 
 @dataclass(frozen=True)
@@ -34,63 +33,6 @@ class _Row:
     label: str
     split: str | None
     group: str | None
-
-
-class _BadRow(Exception):
-    pass
-
-
-class _Finder:
-    """Turns a cell into a file: as written, with forward slashes, or by a name that is unique."""
-
-    def __init__(self, table: Path, folders: Sequence[str], key: str, request: Request) -> None:
-        self.folders = [storage.localize(folder, request.cache) for folder in folders] or [str(table.parent)]
-        self.bases = [*self.folders, str(table.parent)]
-        self.key, self.request, self.is_declared = key, request, bool(folders)
-
-    def file(self, cell: str) -> File:
-        paths = self.find(cell)
-        if len(paths) != 1:
-            raise _BadRow(f"{cell[:200]!r} matches {counted(len(paths), 'file')}" if cell else "a cell is empty")
-        return File(paths[0])
-
-    def find(self, cell: str) -> list[str]:
-        cell = cell.replace("\\", "/")
-        for base in self.bases:
-            if os.path.isfile(path := os.path.normpath(os.path.join(base, cell))):
-                return [path]
-        parts = _folded(cell).split("/")
-        candidates = self._by_name.get(parts[-1], [])
-        is_foreign = cell.startswith("/") or cell[1:2] == ":"  # absolute, on another machine
-        for depth in range(len(parts) - 1, -1 if is_foreign else len(parts) - 2, -1):
-            folders = [part for part in parts[len(parts) - 1 - depth : -1] if part != "."]
-            found = [
-                path
-                for path in candidates
-                if not folders or _folded(path).split("/")[-1 - len(folders) : -1] == folders
-            ]
-            if found:
-                return found
-        return []
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        try:
-            files = list_files(self.folders, self.key, replace(self.request, findings=Findings()))
-        except JobError:
-            if self.is_declared:
-                raise
-            files = []  # the rows that lead nowhere say more
-        for file in files:
-            name = _folded(os.path.basename(file.path))
-            index[name].append(file.path)
-            index[posixpath.splitext(name)[0]].append(file.path)
-        return index
-
-
-def _folded(text: str) -> str:
-    return composed(text).casefold()
 
 
 def list_samples(request: Request) -> list[Sample]:
@@ -111,7 +53,33 @@ def list_samples(request: Request) -> list[Sample]:
     found = [each for path, rows in tables.items() for each in _samples(rows, path, data.images, values, request)]
     root = os.path.commonpath([os.path.dirname(image) for image, _ in found]) if found else ""
     named_samples = [replace(sample, id=Path(image).relative_to(root).as_posix()) for image, sample in found]
-    return _once_each(named_samples, request)
+    if values and data.images:
+        _warn_of_unlisted(data.images, {image for image, _ in found}, request)
+    _warn_of_loose_rows([row for rows in tables.values() for row in rows], request)
+    return _once_each(_split_by_folders(named_samples), request)
+
+
+def _split_by_folders(samples: list[Sample]) -> list[Sample]:
+    """A table without splits keeps those of the folders, if all its images lie in some."""
+    named = [split_among(each.id.split("/")[:-1]) for each in samples]
+    if any(each.split for each in samples) or None in named or "train" not in named:
+        return samples
+    return [replace(each, split=split) for each, split in zip(samples, named, strict=True)]
+
+
+def _warn_of_unlisted(folders: Sequence[str], listed: set[str], request: Request) -> None:
+    """Tables of run lengths often have no rows for the images that show nothing."""
+    files = list_files(folders, "data.images", replace(request, findings=Findings()))
+    if unlisted := [file.path for file in files if file.path not in listed and file.split != "test"]:
+        message = f"{counted(len(unlisted), 'image')} of data.images have no row, and are not used"
+        request.findings.warn("label-missing", message, "to train on an empty mask, add a row without runs", unlisted)
+
+
+def _warn_of_loose_rows(rows: list[_Row], request: Request) -> None:
+    loose = [row.where for row in rows if not row.group]
+    if loose and (len(loose) < len(rows) or request.data.columns.group):
+        message = f"{counted(len(loose), 'row')} without a group may fall in any split"
+        request.findings.warn("split-group", message, "fill in their group", loose)
 
 
 def _local_table(location: str, request: Request) -> Path:
@@ -176,33 +144,36 @@ def _samples(
     rows: list[_Row], table: Path, folders: Sequence[str], run_values: dict[str, int], request: Request
 ) -> list[tuple[str, Sample]]:
     """Each row's sample, still without an id, and the path of its image."""
-    images = _Finder(table, folders, "data.images", request)
-    targets = _Finder(table, request.data.targets, "data.targets", request)
-    has_labels = request.task == "classification"
+    images = Finder(table, folders, "data.images", request)
+    targets = Finder(table, request.data.targets, "data.targets", request)
+    has_labels, classes = request.task == "classification", request.data.classes
+    declared = (
+        (*classes, *classes.values()) if isinstance(classes, dict) else classes if isinstance(classes, tuple) else ()
+    )
     if rows and not run_values and not has_labels and not any(targets.find(row.target) for row in rows[:50]):
         message = f"task={request.task} needs target images, and {rows[0].where} has {rows[0].target[:60]!r}"
         fix = "set data.targets to their folder" if is_image_name(rows[0].target) else "set task=classification"
         raise refusal("task-source", message, fix)
 
     def sample_of(row: _Row) -> tuple[str, Sample]:
-        files = tuple(map(images.file, row.images))
+        files = tuple(images.file(cell, row.split) for cell in row.images)
         target: Pixels | None = None
-        if has_labels and _NO_LABEL.fullmatch(row.target):
-            raise _BadRow(f"the label is {row.target or 'empty'}")
+        if has_labels and _NO_LABEL.fullmatch(row.target) and row.target not in declared:
+            raise BadRow(f"the label is {row.target}, which data.classes does not list" if row.target else "no label")
         if run_values:
             if row.label not in run_values and run_length.looks_like_runs(row.target):
-                raise _BadRow("its runs have no class")
+                raise BadRow("its runs have no class")
             runs = ((run_values.get(row.label, 0), row.target),)
             target = run_length.RunLengthMask(row.where, files[0], runs, request.data.rle)
         elif not has_labels:
-            target = targets.file(row.target)
+            target = targets.file(row.target, row.split)
         return files[0].path, Sample("", files, target, row.target if has_labels else None, row.split, row.group)
 
     samples, bad = [], []
     for row in rows:
         try:
             samples.append(sample_of(row))
-        except _BadRow as error:
+        except BadRow as error:
             bad.append(f"{row.where}: {error}")
     if bad:
         message = f"{counted(len(bad), 'row')} without a usable file or label (looked in {images.folders[0]})"

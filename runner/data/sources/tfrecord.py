@@ -21,6 +21,7 @@ from runner.data.images.raster import BadFile, Raster, ReadOptions
 from runner.data.listing import Request, list_files, split_in
 from runner.data.sample import Sample, file_stamp
 from runner.data.unpacking import derived
+from runner.filetypes import is_record_name
 from runner.findings import choose_from, refusal
 from runner.storage import read_json
 from runner.text import counted
@@ -30,11 +31,6 @@ _LABEL_FEATURES = ("label", "image/class/label", "class", "target", "image/class
 _DENSE_FEATURES = ("mask", "mask_raw", "image/segmentation/class/encoded", "segmentation_mask", "target", "label", "y")
 _SIZE_FEATURES = (("height", "rows"), ("width", "cols"), ("channels", "depth", "bands"))
 _SHAPE_FIX = "set data.shape=[HEIGHT,WIDTH,CHANNELS] and data.dtype to what was written"
-
-
-def is_record_name(name: str) -> bool:
-    is_sidecar = name.lower().endswith((".idx", ".index", ".tfindex", ".json", ".txt", ".md5", ".crc"))
-    return not is_sidecar and bool(re.search(r"\.(tfrecords?|tfrec|records?|tfr)\b|-\d+-of-\d+", name.lower()))
 
 
 @dataclass(frozen=True)
