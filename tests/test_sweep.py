@@ -12,6 +12,7 @@ from runner.machine import Gpu, Machine
 from runner.progress import Progress
 from runner.sweep import space
 from runner.sweep.definition import define, share_of
+from runner.sweep.study import open_study
 from tests.processes import started
 from tests.support import RUNNER, TINY, command, result_of, wait_for, write_classes
 
@@ -49,6 +50,7 @@ def test_a_search_space_can_stand_in_the_job_file_and_overrides_beat_it():
         (["sweep", "optimizer.lr=tag(log,interval(0,1))"], "sweep-space"),
         (["sweep", "optimizer.lrr=interval(0.1,1)"], "unknown-key"),
         (["sweep", "seed=1,2", "sweep.metric=test/accuracy"], "sweep-metric"),
+        (["sweep", "seed=1,2", "sweep.metric=val/f1/wolf"], "sweep-metric"),
         (["sweep", "seed=1,2", "data.split.val=0"], "sweep-metric"),
         (["train", "-m", "optimizer.lr=interval(0.1,1)"], "sweep-space"),
         (["train", "seed=1,2"], "override-syntax"),
@@ -60,6 +62,44 @@ def test_a_sweep_that_cannot_work_is_refused_before_anything_starts(words, code,
     assert not Path("runs").exists() and not Path("mlflow.db").exists()
 
 
+def searching(*words, job=None):
+    return define(job, words, [], False, Progress())
+
+
+def test_swept_paths_keep_their_spaces_and_whole_numbers_stay_whole():
+    assert space.axis_of("data.root", "gs://b/one,set two").choices == ("gs://b/one", "set two")
+    assert space.axis_of("model.filters", "interval(7.5,64)") == space.Axis("model.filters", low=8, high=64, step=1)
+    assert space.axis_of("optimizer.lr", "interval(1,2)").step is None
+
+
+def test_edits_during_a_sweep_never_reach_its_trials():
+    data = write_classes()
+    Path("project").mkdir()
+    for name in "ab":
+        Path(f"project/{name}.py").write_text(f"def loss(targets, logits): ...  # {name}")
+    Path("project/job.yaml").write_text("sweep: {params: {train.loss: ['a.py:loss', 'b.py:loss']}}")
+    sweep = searching(*data, job="project/job.yaml")
+    second = {"train.loss": sweep.axes[0].choices[1]}
+    Path("project/job.yaml").write_text(Path("project/job.yaml").read_text() + "\nseed: 5")
+    job = sweep.check(second, Progress())
+    assert (job.config.seed, job.config.train.loss[0].name) == (0, f"{Path.cwd()}/project/b.py:loss")
+    assert not sweep.changed_since_start(job)
+
+    Path("project/b.py").write_text("def loss(targets, logits): ...  # mended")
+    assert searching(*data, "seed=0", job="project/job.yaml").identity != sweep.identity
+    Path("classes/cat/0.png").unlink()
+    assert sweep.changed_since_start(sweep.check(second, Progress())) == [job.config.train.loss[0].name, "the data"]
+
+
+def test_a_search_tries_no_point_twice_and_ends_when_none_is_left():
+    sweep = searching(*write_classes(), "model.filters=8,16,32", "sweep.trials=40")
+    for _ in range(2):
+        with open_study(sweep, fresh=False) as study:
+            for number, values in study.to_run(sweep):
+                study.record(number, "finished", int(values["model.filters"]))
+            assert [each.score for each in study.ranked()] == [32, 16, 8]
+
+
 def test_parallel_trials_get_gpus_of_their_own():
     machine = Machine(gpus=tuple(Gpu("A100", 8.0, str(index)) for index in range(4)))
     assert [[gpu.id for gpu in share_of(machine, 2, slot).gpus] for slot in (0, 1)] == [["0", "1"], ["2", "3"]]
@@ -69,12 +109,14 @@ def test_parallel_trials_get_gpus_of_their_own():
 def test_a_grid_records_a_refused_point_and_trains_the_rest():
     Path("runner.py").write_text("raise SystemExit('the script that the user had before')")
     words = ["train", "-m", *write_classes(), *TINY, "batch.size=4,400", "batch.drop_remainder=true", "--json"]
-    printed = json.loads(command(*words).stdout)
+    printed = json.loads(command(*words, "tracking.offline=false", "tracking.register_as=pets").stdout)
     assert [(each["state"], each["values"]) for each in printed["trials"]] == [
         ("finished", {"batch.size": "4"}),
         ("refused", {"batch.size": "400"}),
     ]
     assert printed["trials"][0]["score"] == result_of(printed["trials"][0]["dir"])["metrics"]["val/accuracy"]
+    (version,) = mlflow.MlflowClient(*[f"sqlite:///{Path.cwd()}/mlflow.db"] * 2).search_model_versions()
+    assert (version.name, version.run_id) == ("pets", result_of(printed["trials"][0]["dir"])["mlflow_run_id"])
 
 
 CRASH = """

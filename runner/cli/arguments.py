@@ -109,7 +109,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     ui.add_argument("--port", type=int, default=5000)
 
     cache = _job_command(commands, "cache", "cache:cache", "list the cache, or clear it")
-    cache.add_argument("--clear", action="store_true", help="remove what can be rebuilt from the data")
+    cache.add_argument("--clear", action="store_true", help="remove all that no running job uses")
     cache.add_argument("--older-than", type=float, default=0, metavar="DAYS", help="only what was last used before")
     return parser, commands.choices
 

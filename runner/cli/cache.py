@@ -1,36 +1,51 @@
 """`runner cache`."""
 
+import contextlib
 import datetime
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 from runner import storage
 from runner.cli.jobs import read_config
 from runner.cli.output import Console
 from runner.config.validate import cache_dir
-from runner.pipeline.records import MANIFEST, is_in_use
+from runner.pipeline.records import MANIFEST
 from runner.text import readable_bytes
 
 _KINDS = {
-    "prepared": "prepared data, incomplete",
+    "prepared/*": "prepared data, incomplete",
     "surveys": "surveys",
     "unpacked": "unpacked arrays and records",
+    "datasets": "Keras's data sets",
     "remote": "copies of remote files",
+    "staging": "working copies of runs in buckets",
     "compiled": "TPU compiler results",
+    "tpu-environment-*": "the TPU compiler",
 }
 
 
 def _size(path: Path) -> int:
-    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+    return sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
 
 
-def _entries(root: Path) -> list[tuple[Path, str]]:
-    found = [(root / kind, name) for kind, name in _KINDS.items() if kind != "prepared" and (root / kind).exists()]
-    for folder in filter(Path.is_dir, sorted((root / "prepared").glob("*"))):
-        manifest = folder / MANIFEST
-        found.append((folder, storage.read_json(manifest)["description"] if manifest.exists() else _KINDS["prepared"]))
-    return found
+def _entries(root: Path) -> Iterator[tuple[Path, str]]:
+    for pattern, name in _KINDS.items():
+        for folder in filter(Path.is_dir, sorted(root.glob(pattern))):
+            manifest = folder / MANIFEST
+            yield folder, storage.read_json(manifest)["description"] if manifest.exists() else name
+
+
+def _is_in_use(folder: Path) -> bool:
+    """Whether a process on this machine has a file below `folder` open."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if any(Path(file.path).is_relative_to(folder.resolve()) for file in process.open_files()):
+                return True
+    return False
 
 
 def cache(arguments: Namespace, console: Console) -> None:
@@ -40,7 +55,7 @@ def cache(arguments: Namespace, console: Console) -> None:
         used, size = path.stat().st_mtime, _size(path)
         if used > cutoff:
             continue
-        if arguments.clear and is_in_use(path):
+        if arguments.clear and _is_in_use(path):
             description, size = f"kept, as a job is using it: {description}", 0
         elif arguments.clear:
             storage.remove(path)

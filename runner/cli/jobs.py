@@ -9,6 +9,7 @@ from runner.cli.output import Console
 from runner.config import jobfile, keys, stored
 from runner.config.compose import load_config
 from runner.config.schema import JobConfig
+from runner.config.validate import suggest_key
 from runner.findings import refusal
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ def read_config(arguments: Namespace, console: Console) -> JobConfig:
 
 
 def show_config(config: JobConfig, arguments: Namespace, console: Console) -> NoReturn:
+    if arguments.package and arguments.package not in keys.FIELDS:
+        raise refusal("unknown-key", f"{arguments.package} is not a key", suggest_key(arguments.package))
     tree = stored.as_tree(config)
     console.say(jobfile.dump(keys.get(tree, arguments.package) if arguments.package else tree).rstrip())
     raise SystemExit(0)

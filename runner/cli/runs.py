@@ -65,5 +65,5 @@ def predict(arguments: Namespace, console: Console) -> None:
 
 def sync(arguments: Namespace, console: Console) -> None:
     folder = RunFolder.existing(arguments.run)
-    run_id = mirror.sync(folder, evaluating.stored_config(folder, arguments.overrides).tracking)
-    console.say(f"MLflow run {run_id} is up to date")
+    synced = mirror.sync(folder, evaluating.stored_config(folder, arguments.overrides).tracking)
+    console.say(f"MLflow run {synced.run_id} in {synced.uri} is up to date")

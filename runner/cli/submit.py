@@ -5,21 +5,20 @@ import shlex
 from argparse import Namespace
 
 from runner.cli.arguments import job_and_overrides
-from runner.cli.jobs import read_config, show_metrics, show_plan
+from runner.cli.jobs import read_config, show_config, show_metrics, show_plan
 from runner.cli.output import Console
-from runner.config.compose import compose, load_config
 from runner.findings import Finding, JobError, cause, refusal
-from runner.submit import following, placing, submitting, syncing
+from runner.submit import following, placing, programs, submitting, syncing
 from runner.submit.following import RunStatus
 from runner.submit.target import ACTIVE
 from runner.sweep import space
+from runner.sweep.template import Template
 
 _HEADLINES = ("val/miou", "val/accuracy", "val/psnr", "val/loss", "train/loss")
 
 
 def submit(arguments: Namespace, console: Console) -> None:
-    is_array = arguments.multirun and not arguments.cfg
-    staged = _stage_array(arguments, console) if is_array else _stage_run(arguments, console)
+    staged = _stage_array(arguments, console) if arguments.multirun else _stage_run(arguments, console)
     if staged is None:
         return
     submission = staged.submission if arguments.dry_run else submitting.start(staged)
@@ -36,6 +35,8 @@ def submit(arguments: Namespace, console: Console) -> None:
 def _stage_run(arguments: Namespace, console: Console) -> submitting.Staged | None:
     job = submitting.check(read_config(arguments, console), arguments.quick, console)
     show_plan(job, console)
+    if not arguments.dry_run and arguments.fresh:  # before an earlier run is set aside
+        programs.require(submitting.target_of(job.config).program)
     location = placing.place_run(job, arguments.fresh, arguments.dry_run, console)
     if arguments.fresh or not placing.is_finished(job, location):
         return submitting.stage_run(job, location)
@@ -47,17 +48,17 @@ def _stage_run(arguments: Namespace, console: Console) -> submitting.Staged | No
 
 
 def _stage_array(arguments: Namespace, console: Console) -> submitting.Staged | None:
-    job, overrides = job_and_overrides(arguments)
-    fixed, axes = space.from_overrides(overrides)
-    given = {axis.key.lstrip("+") for axis in axes} | {text.lstrip("+~").partition("=")[0] for text in fixed}
-    axes += [axis for axis in space.from_job(compose(job, fixed, arguments.config_dir)) if axis.key not in given]
+    template = Template(*job_and_overrides(arguments), arguments.config_dir)
+    axes = template.axes
     if not axes:
         return _stage_run(arguments, console)
     if searched := [axis.key for axis in axes if not axis.choices and axis.step is None]:
         message = f"{searched[0]} is an interval, and an array needs all its points in advance"
         raise refusal("submit-sweep", message, "list the values; or run `runner sweep` within a batch job of your own")
-    points = [tuple(space.as_overrides(point)) for point in space.grid(axes)]
-    configs = {each: functools.partial(load_config, job, [*fixed, *each], arguments.config_dir) for each in points}
+    points = space.grid(axes)
+    if arguments.cfg:
+        show_config(template.config(points[0]), arguments, console)
+    configs = {tuple(space.as_overrides(each)): functools.partial(template.config, each) for each in points}
     staged = submitting.stage_array(configs, arguments.quick, arguments.fresh, console)
     console.say(f"{len(staged.order.tasks)} of {len(points)} points passed the check")
     return staged
@@ -106,4 +107,4 @@ def cancel(arguments: Namespace, console: Console) -> None:
     if following.cancel(submission):
         console.say(f"cancelled {submission.target} job {submission.handle['id']}; submit it again to go on")
     else:
-        console.say(f"nothing was {' or '.join(ACTIVE)}")
+        console.say(f"nothing was {' or '.join(ACTIVE)}; whatever the job still held is freed")

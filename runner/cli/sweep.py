@@ -21,7 +21,9 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
         show_config(sweep.config, arguments, console)
     console.findings(sweep.example.findings)
     with open_study(sweep, arguments.fresh) as study, summary.parent_run(sweep, study, console) as parent:
-        console.say(f"{counted(sweep.trials, 'trial')} in {study.folder}, ranked by {sweep.metric}")
+        console.say(
+            f"{'up to ' * (not is_grid)}{counted(sweep.trials, 'trial')} in {study.folder}, ranked by {sweep.metric}"
+        )
         run_trials(sweep, study, parent, console)
         summary.write_summary(sweep, study)
     outcomes = study.ranked()

@@ -12,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import keys, kinds, locations, overrides
 from runner.config.schema import JobConfig
-from runner.config.search_path import SearchPath
+from runner.config.search_path import SearchPath, Snapshot
 from runner.config.validate import parse, suggest_key
 from runner.findings import refusal
 
@@ -23,10 +23,12 @@ def load_config(job: JobSource = None, arguments: Sequence[str] = (), config_dir
     return parse(compose(job, arguments, config_dirs))
 
 
-def compose(job: JobSource, arguments: Sequence[str] = (), config_dirs: Sequence[str] = ()) -> keys.Tree:
+def compose(
+    job: JobSource, arguments: Sequence[str] = (), config_dirs: Sequence[str] = (), snapshot: Snapshot | None = None
+) -> keys.Tree:
     """The keys that the job sets, with paths absolute and interpolations resolved."""
     file = None if job is None or isinstance(job, Mapping) else Path(os.path.abspath(job))
-    search = SearchPath(file, [Path(os.path.abspath(folder)) for folder in config_dirs])
+    search = SearchPath(file, [Path(os.path.abspath(folder)) for folder in config_dirs], snapshot)
     parsed = [overrides.parse(text) for text in arguments]
     # The user's own config groups, such as +experiment=small, are Hydra's to resolve.
     for_hydra = {

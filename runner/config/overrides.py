@@ -13,6 +13,7 @@ from runner.config import jobfile, keys
 from runner.findings import refusal
 
 _SHAPE = re.compile(r"(\+\+|\+|~)?([A-Za-z_][\w./@-]*)(?:=(.*))?", re.S)
+SWEEP_FUNCTION = re.compile(r"\s*(interval|choice|range|tag|int|float|sort|shuffle)\(.*\)\s*", re.S)
 # A word that Hydra's grammar takes only in quotes. Quoted text and interpolations match first, and stay.
 _AWKWARD_WORD = re.compile(
     r"""('[^']*'|"[^"]*"|\$\{[^}]*\})|(?<=[\[{,:])\s*((?:\w+://)?[^\[\]{},:'"$]*[#=()&;!~^\x80-\U0010ffff][^\[\]{},:'"$]*)"""
@@ -33,6 +34,11 @@ def split(text: str) -> tuple[str, str, str | None]:
         fix = "write key=value, with no spaces around the =; the job file comes first"
         raise refusal("override-syntax", f"{text!r} is not an override", fix)
     return match[1] or "", match[2], match[3]
+
+
+def takes_commas(key: str) -> bool:
+    """Slurm has lists of its own, as in `mail-type=END,FAIL`."""
+    return key == "submit.partition" or key.startswith("submit.options.")
 
 
 def parse_with_hydra(value: str) -> HydraOverride | None:
@@ -68,7 +74,7 @@ def _parse_value(key: str, text: str) -> Any:
     if parsed is None and text[:1] in "[{" and not is_literal:
         fix = "close every bracket, and quote the whole override for the shell"
         raise refusal("override-syntax", f"{key}={text} is not a list or mapping that Hydra can read", fix)
-    if parsed is None or (parsed.is_sweep_override() and (is_literal or ".py:" in text)):
+    if parsed is None or (parsed.is_sweep_override() and (is_literal or ".py:" in text or takes_commas(key))):
         return text
     if parsed.is_sweep_override():
         fix = f"for a list write {key}=[{text}]; to try each value add -m, or use `runner sweep`"

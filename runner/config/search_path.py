@@ -20,15 +20,20 @@ from runner.config import jobfile, keys, locations
 from runner.environment import shipped
 
 CONF = shipped("conf")
+# What each file held when it was first read. Jobs composed from one snapshot do not see later edits.
+Snapshot = dict[Path, tuple[keys.Tree, str]]
 _ROOT, _JOB = "_runner_root_", "_runner_job_"
 
 
 class SearchPath:
     """The folders that hold config groups: the job's own, any `--config-dir`, then `conf/`."""
 
-    def __init__(self, job: Path | None, config_dirs: Sequence[Path]) -> None:
-        self.job = job
+    def __init__(self, job: Path | None, config_dirs: Sequence[Path], snapshot: Snapshot | None = None) -> None:
+        self.job, self._snapshot = job, Snapshot() if snapshot is None else snapshot
         self.folders = [*([job.parent] if job else []), *config_dirs, CONF]
+
+    def __deepcopy__(self, _: object) -> "SearchPath":
+        return self  # Hydra copies its sources, and what they read must still reach the snapshot
 
     def option(self, group: str, name: object) -> Path | None:
         files = (folder / group / f"{name}.yaml" for folder in self.folders)
@@ -36,7 +41,9 @@ class SearchPath:
 
     def read(self, file: Path, package: str) -> tuple[keys.Tree, dict[str, Any]]:
         """A file's content, with short forms spelt out and paths made absolute, and its Hydra header."""
-        content, text = jobfile.read(file)
+        if file not in self._snapshot:
+            self._snapshot[file] = jobfile.read(file)
+        content, text = copy.deepcopy(self._snapshot[file])
         header = FileConfigSource._get_header_dict(text[:512])
         package = (header.get("package") or package).replace("_group_", package)
         tree: keys.Tree = content if package in ("", "_global_") else {}

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union
 
 from pydantic import ValidationError
 
-from runner.config import keys, kinds
+from runner.config import keys, kinds, overrides
 from runner.config.schema import Component, JobConfig
 from runner.config.schema.base import trait
 from runner.environment import default_cache_dir
@@ -67,6 +67,8 @@ def _explain(problem: Mapping[str, Any], tree: keys.Tree, findings: Findings) ->
         field, value = keys.LEAVES[key], keys.get(tree, key)
         match = nearest(value, _words(field.annotation))
         fix = f"did you mean {key}={match}?" if match else f"set {key} to {describe(field)}"
+        if overrides.SWEEP_FUNCTION.fullmatch(str(value)):
+            fix = f"search it with `runner sweep`, or give {key} one value"
         findings.error("config-value", f"{key}={_shown(value)} is not {describe(field)}", fix)
 
 
@@ -92,6 +94,15 @@ def _words(annotation: Any) -> list[str]:
     if typing.get_origin(annotation) is Literal:
         return [str(each) for each in typing.get_args(annotation)]
     return [word for each in typing.get_args(annotation) for word in _words(each)]
+
+
+def takes_whole_numbers(key: str) -> bool:
+    def types_in(annotation: Any) -> set[Any]:
+        parts = typing.get_args(annotation)
+        parts = parts[:1] if typing.get_origin(annotation) is Annotated else parts
+        return set().union(*map(types_in, parts)) if parts else {annotation}
+
+    return key in keys.LEAVES and types_in(keys.LEAVES[key].annotation) & {int, float} == {int}
 
 
 def describe(field: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.bands import read_bands
+from runner.data.bands import depth_of, read_bands
 from runner.data.images.raster import Raster, Window
 from runner.findings import refusal
 from runner.inference.predictor import Predictor, softmax
@@ -22,6 +22,7 @@ class Ensemble:
             "task": lambda plan: plan.task,
             "classes or outputs": lambda plan: plan.classes or plan.outputs,
             "bands": lambda plan: tuple(layer.channels for layer in plan.bands.layers),
+            "bit depth": lambda plan: tuple(depth_of(layer.dtype) for layer in plan.bands.layers),
         }
         for name, trait in traits.items():
             if len(found := {trait(each.plan) for each in predictors}) > 1:

@@ -91,8 +91,12 @@ def _list_inputs(inputs: Sequence[str], out: Path, plan: Plan, request: Request)
     first, *others = (
         list_files(each, "INPUT", request) for each in ([[i] for i in inputs] if layers > 1 else [inputs])
     )
-    # Earlier predictions below the input folder are not inputs.
-    first = [file for file in first if not Path(file.path).resolve().is_relative_to(out)] or first
+    # Where `out` lies within an input, what is in it are earlier predictions.
+    is_around = [not Path(each).resolve().is_relative_to(out) for each in inputs]
+    earlier = {file for file in first if is_around[file.origin] and Path(file.path).resolve().is_relative_to(out)}
+    if 0 < len(earlier) < len(first):
+        request.findings.note("files-skipped", f"skipped {counted(len(earlier), 'file')} in --out")
+        first = [file for file in first if file not in earlier]
     partners = [partners_of(first, files, "INPUT", request) for files in others]
     samples = [
         Sample(file.relative, (File(file.path), *(File(found[index].path) for found in partners)))

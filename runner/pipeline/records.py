@@ -1,13 +1,11 @@
 """Prepared records on disk: for `x` and `y` each, shards of raw fixed-size arrays."""
 
-import contextlib
 import math
 import os
 import weakref
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from runner.frozen import Frozen
 
@@ -54,7 +52,7 @@ class Records:
     def __init__(self, folder: Path, remote: str | None = None) -> None:
         self.folder, self.remote = folder, remote
         self.layout = Layout.model_validate_json((folder / MANIFEST).read_bytes())
-        # Stays open while the records are in use, which is how `is_in_use` can tell.
+        # Stays open while the records are in use, which is how `runner cache` can tell.
         weakref.finalize(self, (index_file := (folder / INDEX).open("rb")).close)
         self.index = np.load(index_file)
         for name, column in self.layout.columns.items():
@@ -72,15 +70,6 @@ class Records:
             with open(path, "rb") as file:
                 file.readinto(values[start : start + step].data.cast("B"))
         return values
-
-
-def is_in_use(folder: Path) -> bool:
-    """Whether a process on this machine has a file in `folder` open."""
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if any(Path(file.path).parent == folder.resolve() for file in process.open_files()):
-                return True
-    return False
 
 
 def write_record(folder: Path, layout: Layout, slot: int, **values: np.ndarray) -> None:

@@ -79,9 +79,6 @@ class RunFolder:
     def write_findings(self, findings: list[Finding]) -> None:
         self.write(FINDINGS, {"findings": [finding.as_json() for finding in findings]})
 
-    def findings(self) -> list[Finding]:
-        return [Finding(**each | {"files": tuple(each["files"])}) for each in self.read(FINDINGS).get("findings", [])]
-
     def write_splits(self, splits: Splits) -> None:
         for name, samples in splits.items():
             self.write(f"{SPLITS}/{name}.json", {"samples": {each.sample.id: each.image_digest for each in samples}})

@@ -40,6 +40,8 @@ _STATES: dict[str, State] = {
 
 
 class CloudTpu(Target):
+    program = "gcloud"
+
     def configured(self, config: JobConfig) -> JobConfig:
         if config.device.kind != "auto" or config.device.type:
             return config

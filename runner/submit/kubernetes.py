@@ -40,6 +40,8 @@ _GKE_TPUS = {
 
 
 class Kubernetes(Target):
+    program = "kubectl"
+
     def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
         submit = config.submit
         if not submit.image:

@@ -33,6 +33,7 @@ _STATES: dict[str, State] = {
 
 
 class Slurm(Target):
+    program = "sbatch"
     shares_disk = has_arrays = True
 
     def configured(self, config: JobConfig) -> JobConfig:
@@ -49,13 +50,17 @@ class Slurm(Target):
         if submit.time:
             with findings.collecting():
                 _seconds(submit.time)
+        asked, used = _gpus_per_worker(submit.options, device.workers), device.replicas // device.workers
         if device.kind == "tpu":
             findings.error("submit-device", "Slurm has no TPUs to give", "choose submit=cloud_tpu, or device=gpu")
         elif device.kind == "cpu" and _asks_for_gpus(submit.options):
             findings.error("submit-device", "submit.options asks for GPUs, and the job is for a CPU", "set device=gpu")
+        elif asked is not None and asked != used:
+            message = f"submit.options asks for {asked:g} GPUs for each worker, and the plan uses {used}"
+            findings.error("submit-device", message, f"set device.replicas={round(asked * device.workers)}")
         elif device.type and not (_asks_for_gpus(submit.options) or submit.partition or "constraint" in submit.options):
             message = f"the plan is for device.type={device.type}, and Slurm may give any of its GPUs"
-            gres = f"gpu:{device.type}:{device.replicas // device.workers}"
+            gres = f"gpu:{device.type}:{used}"
             findings.warn("submit-device", message, f"set submit.options.gres={gres}, in your cluster's spelling")
 
     def write(self, order: Order) -> Command:
@@ -112,6 +117,18 @@ def _cluster(submission: Submission) -> list[str]:
 
 def _asks_for_gpus(options: dict[str, str | bool]) -> bool:
     return "gpu" in str(options.get("gres")) or any(name.startswith("gpus") for name in options)
+
+
+def _gpus_per_worker(options: dict[str, str | bool], workers: int) -> float | None:
+    """From `gpu:a100:4` and the like; None if the options do not say."""
+    asked = [(each, 1) for each in str(options.get("gres")).split(",") if re.match(r"(gres/)?gpu(:|$)", each)]
+    shares = {"gpus-per-node": 1, "gpus-per-task": 1, "gpus": workers}
+    if not asked and (name := next(filter(options.get, shares), None)):
+        asked = [(each, shares[name]) for each in str(options[name]).split(",")]
+    counts = [
+        int(last) / share if (last := each.rpartition(":")[2]).isdecimal() else 1 / share for each, share in asked
+    ]
+    return sum(counts) if counts else None
 
 
 def _options(order: Order) -> dict[str, str | bool]:

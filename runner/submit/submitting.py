@@ -115,7 +115,9 @@ def _check_alike(first: Checked, jobs: list[Checked]) -> None:
 def _write(job: Checked, submission: Submission, tasks: tuple[int, ...]) -> Staged:
     order = Order(submission.name, submission.location, submission.folder, job.config.submit, job.plan.device, tasks)
     command = target_of(job.config).write(order)
-    submission.save()
+    earlier = record.find(submission.location)
+    if not (earlier and earlier.handle):  # `status` and `logs` need that one until another has started
+        submission.save()
     return Staged(submission, order, command)
 
 

@@ -11,7 +11,7 @@ from runner.runs.folder import RunFolder
 from runner.submit.following import Status
 from runner.submit.record import Submission
 from runner.submit.target import ACTIVE
-from runner.tracking import mirror
+from runner.tracking import entries, mirror
 from runner.tracking.store import open_store, tracking_uri
 
 
@@ -33,14 +33,14 @@ def sync(submission: Submission, status: Status) -> None:
             parent = parent or _parent(submission, config, status)
             config = config.model_copy(update={"parent": parent})
         folder.pull()
-        mirror.sync(folder, config)
+        mirror.sync(folder, config, is_over=run.state not in ACTIVE and run.state != "staged")
 
 
 def _parent(submission: Submission, config: TrackingConfig, status: Status) -> str:
     """The MLflow run that an array's runs are nested under."""
     client, experiment = open_store(tracking_uri(config), config.experiment)
     found = client.search_runs([experiment], f"tags.`runner.key` = '{submission.name}'", max_results=1)
-    tags = {"runner.key": submission.name} | ({"mlflow.parentRunId": config.parent} if config.parent else {})
+    tags = entries.first_tags(config) | {"runner.key": submission.name}
     run = (
         found[0] if found else client.create_run(experiment, run_name=submission.location.rpartition("/")[2], tags=tags)
     )

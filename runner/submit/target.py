@@ -42,6 +42,7 @@ class Order:
 
 
 class Target(abc.ABC):
+    program: str  # the user's own, which starts a job
     shares_disk = False  # it sees this machine's files and Python environment
     has_arrays = False
 

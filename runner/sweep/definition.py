@@ -4,44 +4,31 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from runner import storage
-from runner.config.compose import compose, load_config
+from runner import storage, usercode
+from runner.config import keys, stored
 from runner.config.schema import JobConfig
 from runner.findings import Findings, JobError, refusal
 from runner.machine import Machine, inspect_machine
-from runner.plan.objective import plan_objective
+from runner.plan.objective import plan_objective, with_classes
 from runner.progress import Progress
 from runner.sweep import space
+from runner.sweep.template import Template, Values
 from runner.workflow.checking import Checked, check_quickly
-
-Values = dict[str, str]
-
-
-@dataclass(frozen=True)
-class Template:
-    """A job with some keys left open."""
-
-    job: str | None
-    fixed: Sequence[str]
-    config_dirs: Sequence[str]
-
-    def config(self, values: Values, *more: str) -> JobConfig:
-        return load_config(self.job, [*self.fixed, *space.as_overrides(values), *more], self.config_dirs)
-
-    def check(self, values: Values, progress: Progress) -> Checked:
-        config = self.config(values)
-        return check_quickly(config, progress, share_of(inspect_machine(), config.sweep.parallel, 0))
 
 
 @dataclass(frozen=True)
 class Sweep:
     template: Template
-    axes: list[space.Axis]
     points: list[Values] | None  # of a grid
     example: Checked  # a trial that passes the check
     metric: str
     direction: str
     identity: dict[str, Any]
+    code: dict[str, str]  # the fingerprint of each object of the user's that a trial may use
+
+    @property
+    def axes(self) -> list[space.Axis]:
+        return self.template.axes
 
     @property
     def config(self) -> JobConfig:
@@ -50,6 +37,15 @@ class Sweep:
     @property
     def trials(self) -> int:
         return self.config.sweep.trials if self.points is None else len(self.points)
+
+    def check(self, values: Values, progress: Progress) -> Checked:
+        return _check(self.template, values, progress)
+
+    def changed_since_start(self, job: Checked) -> list[str]:
+        """What would make this trial unlike those before it."""
+        changed = [name for name, fingerprint in self.code.items() if usercode.fingerprint(name) != fingerprint]
+        has_same_keys = job.config.data == self.config.data and job.config.task == self.config.task
+        return changed + ["the data"] * (has_same_keys and job.plan.fingerprint != self.example.plan.fingerprint)
 
 
 def share_of(machine: Machine, parallel: int, slot: int) -> Machine:
@@ -62,23 +58,29 @@ def define(
     job: str | None, arguments: Sequence[str], config_dirs: Sequence[str], is_grid: bool, progress: Progress
 ) -> Sweep:
     """Checks every point of a grid, or the corners of a search. It is refused only if none of them passes."""
-    fixed, given = space.from_overrides(arguments)
-    overridden = {text.partition("=")[0].lstrip("+") for text in arguments}
-    axes = [axis for axis in space.from_job(compose(job, fixed, config_dirs)) if axis.key not in overridden] + given
+    template = Template(job, arguments, config_dirs)
+    axes = template.axes
     if not axes and not is_grid:
         fix = "add an override such as 'optimizer.lr=tag(log,interval(1e-4,1e-2))', or set sweep.params"
         raise refusal("sweep-space", "no key has several values to try", fix)
-    template, points = Template(job, fixed, config_dirs), space.grid(axes) if is_grid else None
-    example = _first_that_passes(template, points or _corners(axes), is_grid, progress)
+    points = space.grid(axes) if is_grid else None
+    example, code, data = _check_candidates(template, points or _corners(axes), is_grid, progress)
     _check_resources(example)
     metric, direction = _metric(example)
     identity = example.identity | {
         "sweep.axes": [asdict(axis) for axis in axes],
+        "sweep.code": sorted(code.values()),
+        "sweep.data": sorted(data),
         "sweep.metric": metric,
         "sweep.grid": is_grid,
         "train.epochs": example.config.train.epochs,
     }
-    return Sweep(template, axes, points, example, metric, direction, identity)
+    return Sweep(template, points, example, metric, direction, identity, code)
+
+
+def _check(template: Template, values: Values, progress: Progress) -> Checked:
+    config = template.config(values)
+    return check_quickly(config, progress, share_of(inspect_machine(), config.sweep.parallel, 0))
 
 
 def _corners(axes: list[space.Axis]) -> list[Values]:
@@ -87,22 +89,30 @@ def _corners(axes: list[space.Axis]) -> list[Values]:
     return [low, high, *(low | {axis.key: choice} for axis in axes for choice in axis.choices[:20])]
 
 
-def _first_that_passes(template: Template, candidates: list[Values], check_all: bool, progress: Progress) -> Checked:
-    example, refusals = None, []
+def _check_candidates(
+    template: Template, candidates: list[Values], is_grid: bool, progress: Progress
+) -> tuple[Checked, dict[str, str], set[str]]:
+    """The first that passes, and the fingerprints of the code and data of all that do."""
+    names_files = any(
+        keys.reading_of(axis.key) in ("path", "code") or axis.key not in keys.LEAVES for axis in template.axes
+    )
+    example, code, data, refusals = None, dict[str, str](), set(), []
     for values in candidates:
         try:
-            checked = template.check(values, progress)
+            checked = _check(template, values, progress)
         except JobError as error:
             refusals.append((values, error))
             continue
         example = example or checked
-        if not check_all:
+        code |= {name: usercode.fingerprint(name) for name in stored.code_references(checked.config)}
+        data.add(checked.plan.fingerprint)
+        if not (is_grid or names_files):
             break
     if example is None:
         raise refusals[0][1]
-    for values, reason in refusals if check_all else ():
+    for values, reason in refusals if is_grid else ():
         progress.say(f"{' '.join(space.as_overrides(values))} will be left out: {reason}")
-    return example
+    return example, code, data
 
 
 def _check_resources(example: Checked) -> None:
@@ -125,6 +135,8 @@ def _metric(example: Checked) -> tuple[str, str]:
     if config.sweep.metric != "auto":
         watching = config.train.model_copy(update={"monitor": config.sweep.metric, "callbacks": ()})
         goal = plan_objective(config.model_copy(update={"train": watching}), {}, findings)
+        with findings.collecting():
+            with_classes(goal, config, example.plan.labels)
     if findings.refused:
         raise refusal("sweep-metric", f"sweep.metric={config.sweep.metric} is not a validation metric", findings[0].fix)
     if goal.direction is None:

@@ -9,8 +9,9 @@ from runner.machine import inspect_machine
 from runner.progress import Progress
 from runner.stopping import EXIT_INTERRUPTED, Interrupted, stop_requests
 from runner.sweep import space
-from runner.sweep.definition import Sweep, Values, share_of
+from runner.sweep.definition import Sweep, share_of
 from runner.sweep.study import Study
+from runner.sweep.template import Values
 from runner.sweep.trial import JOB, LOG
 from runner.workflow.launching import hand_over
 
@@ -44,10 +45,14 @@ def run_trials(sweep: Sweep, study: Study, parent_run: str | None, progress: Pro
 def _start(
     sweep: Sweep, study: Study, number: int, values: Values, slot: int, parent_run: str | None, progress: Progress
 ) -> "subprocess.Popen[bytes]":
-    job, folder, parallel = sweep.template.check(values, progress), study.trial_dir(number), sweep.config.sweep.parallel
+    job, folder, parallel = sweep.check(values, progress), study.trial_dir(number), sweep.config.sweep.parallel
+    if changed := sweep.changed_since_start(job):
+        raise Interrupted(
+            f"{' and '.join(changed)} changed during the sweep, and later trials would not compare unless you undo that"
+        )
     placed = {
         "output": job.config.output.model_copy(update={"dir": str(folder)}),
-        "tracking": job.config.tracking.model_copy(update={"parent": parent_run}),
+        "tracking": job.config.tracking.model_copy(update={"parent": parent_run, "register_as": None}),
     }
     environment = hand_over(job.config.model_copy(update=placed), folder / JOB)
     if parallel > 1:

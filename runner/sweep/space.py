@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from runner.config import keys, overrides
+from runner.config import keys, locations, overrides
+from runner.config.validate import takes_whole_numbers
 from runner.findings import refusal
 
-_SWEEP_FUNCTION = re.compile(r"\s*(interval|choice|range|tag|int|float|sort|shuffle)\(.*\)\s*", re.S)
 _LARGEST_GRID = 10_000
 
 
@@ -49,10 +50,10 @@ class Axis:
 def axis_of(key: str, text: str) -> Axis | None:
     """None for a single value."""
     is_path = keys.reading_of(key) == "path"
-    if key.startswith("sweep.") or (is_path and os.path.exists(text)):
+    if key.startswith("sweep.") or overrides.takes_commas(key) or (is_path and os.path.exists(text)):
         return None
     parsed: Any = overrides.parse_with_hydra(text) if "," in text or "(" in text else None
-    if parsed is None and _SWEEP_FUNCTION.fullmatch(text):
+    if parsed is None and overrides.SWEEP_FUNCTION.fullmatch(text):
         raise refusal("sweep-space", f"{key}={text} is not Hydra's sweep syntax", "write it like interval(0.1,0.5)")
     if parsed is None and is_path and "," in text and text[0] not in "[{":
         return Axis(key, tuple(text.split(",")))
@@ -62,15 +63,25 @@ def axis_of(key: str, text: str) -> Axis | None:
     is_log = "log" in sweep.tags
     if parsed.is_interval_sweep():
         # As in Hydra, int(interval(…)) asks for whole numbers.
-        axis = Axis(key, low=sweep.start, high=sweep.end, step=1 if isinstance(sweep.start, int) else None, log=is_log)
+        if isinstance(sweep.start, int) or takes_whole_numbers(key):
+            axis = Axis(key, low=math.ceil(sweep.start), high=math.floor(sweep.end), step=1, log=is_log)
+        else:
+            axis = Axis(key, low=sweep.start, high=sweep.end, log=is_log)
     elif parsed.is_range_sweep() and isinstance(numbers := sweep.range(), range) and numbers.step > 0 and numbers:
         axis = Axis(key, low=numbers[0], high=numbers[-1], step=numbers.step, log=is_log and numbers.step == 1)
     else:
-        axis = Axis(key, tuple(dict.fromkeys(itertools.islice(parsed.sweep_string_iterator(), _LARGEST_GRID + 1))))
+        choices = itertools.islice(parsed.sweep_string_iterator(), _LARGEST_GRID + 1)
+        axis = Axis(key, tuple(dict.fromkeys(_unescaped(key, each) for each in choices)))
     if not axis.choices and (axis.low > axis.high or (axis.log and axis.low <= 0) or axis == Axis(key)):
         fix = "give the low end first, and above 0 for a logarithmic one"
         raise refusal("sweep-space", f"{key}={text} holds no values to try", fix)
     return axis
+
+
+def _unescaped(key: str, choice: str) -> str:
+    """Hydra puts a backslash before spaces and colons, which a key that is read literally would keep."""
+    is_literal = keys.reading_of(key) in ("path", "literal") and choice[:1] not in "[{'\""
+    return re.sub(r"\\([\\ \t:=,()\[\]{}])", r"\1", choice) if is_literal else choice
 
 
 def from_overrides(arguments: Sequence[str]) -> tuple[list[str], list[Axis]]:
@@ -85,13 +96,13 @@ def from_overrides(arguments: Sequence[str]) -> tuple[list[str], list[Axis]]:
     return fixed, axes
 
 
-def from_job(tree: keys.Tree) -> list[Axis]:
-    """The axes in `sweep.params`, and values such as `lr: interval(…)` anywhere in the job."""
+def from_job(tree: keys.Tree, folder: Path) -> list[Axis]:
+    """The axes in `sweep.params`, and values such as `lr: interval(…)` anywhere in the job, which lies in `folder`."""
     declared = keys.get(tree, "sweep.params") or {}
     in_place = {
         key: value
         for key, value in keys.flatten(tree).items()
-        if isinstance(value, str) and _SWEEP_FUNCTION.fullmatch(value) and not key.startswith("sweep.")
+        if isinstance(value, str) and overrides.SWEEP_FUNCTION.fullmatch(value) and not key.startswith("sweep.")
     }
     axes = []
     for key, value in (in_place | keys.flatten(declared) if isinstance(declared, dict) else in_place).items():
@@ -99,7 +110,16 @@ def from_job(tree: keys.Tree) -> list[Axis]:
             axes.append(Axis(key, tuple(map(_as_override, value))))
         else:
             axes.append(axis_of(key, str(value)) or Axis(key, (_as_override(value),)))
-    return axes
+    return [replace(axis, choices=tuple(_anchored(axis.key, each, folder) for each in axis.choices)) for axis in axes]
+
+
+def _anchored(key: str, choice: str, folder: Path) -> str:
+    if keys.reading_of(key) not in ("path", "code"):
+        return choice
+    layer: keys.Tree = {}
+    keys.put(layer, key, overrides.parse(f"{key}={choice}").value)
+    locations.anchor(layer, folder)
+    return _as_override(keys.get(layer, key))
 
 
 def _as_override(value: Any) -> str:
@@ -110,6 +130,10 @@ def _as_override(value: Any) -> str:
     return (
         value if isinstance(value, str) and re.fullmatch(r"[\w./-]+", value) else json.dumps(value, ensure_ascii=False)
     )
+
+
+def size_of(axes: Sequence[Axis]) -> float:
+    return math.prod(len(axis.points) if axis.choices or axis.step else math.inf for axis in axes)
 
 
 def grid(axes: Sequence[Axis]) -> list[dict[str, str]]:

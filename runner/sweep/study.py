@@ -16,10 +16,13 @@ from runner import storage
 from runner.findings import refusal
 from runner.runs.claiming import run_name
 from runner.runs.folder import FORMAT
-from runner.sweep.definition import Sweep, Values
+from runner.sweep import space
+from runner.sweep.definition import Sweep
+from runner.sweep.template import Values
 
 SETTINGS, _JOURNAL, _NAME = "sweep.json", "study.journal", "sweep"
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_REPEAT = "repeat"  # a suggestion that was tried before, which would only give the same run again
 _TRIALS_BEFORE_PRUNING = 3
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -61,7 +64,10 @@ class Study:
         """The trials that were under way when the sweep stopped, then new ones, each asked for when it is due."""
         known = self._study.get_trials(deepcopy=False)
         unfinished = [each.number for each in known if each.state == TrialState.RUNNING]
+        tried = [each.user_attrs["values"] for each in known if each.state.is_finished() and not _is_repeat(each)]
         for number in (*unfinished, *range(len(known), sweep.trials)):
+            if number not in unfinished and len(tried) >= space.size_of(sweep.axes):
+                return
             # Seeded by number, so that a restart does not suggest the first values again.
             startup = min(10, max(3, sweep.trials // 3))
             self._study.sampler = optuna.samplers.TPESampler(
@@ -70,6 +76,10 @@ class Study:
             trial = self.trial(number) if number in unfinished else self._study.ask()
             values = sweep.points[number] if sweep.points else {axis.key: axis.suggest(trial) for axis in sweep.axes}
             trial.set_user_attr("values", values)
+            if values in tried and sweep.points is None:
+                self.record(number, _REPEAT)
+                continue
+            tried.append(values)
             yield number, values
 
     def record(self, number: int, state: str, score: float | None = None, detail: str = "") -> None:
@@ -78,7 +88,7 @@ class Study:
 
     def outcome(self, number: int) -> Outcome | None:
         trial = self._study.get_trials(deepcopy=False)[number]
-        if not trial.state.is_finished():
+        if not trial.state.is_finished() or _is_repeat(trial):
             return None
         (state, detail), values = trial.user_attrs["outcome"], trial.user_attrs["values"]
         return Outcome(number, state, trial.value, values, detail, str(self.trial_dir(number)))
@@ -90,6 +100,10 @@ class Study:
         return sorted(
             outcomes, key=lambda each: (each.state != "finished", each.score is None, sign * (each.score or 0))
         )
+
+
+def _is_repeat(trial: optuna.trial.FrozenTrial) -> bool:
+    return bool(trial.user_attrs.get("outcome", [None])[0] == _REPEAT)
 
 
 @contextlib.contextmanager
@@ -110,6 +124,9 @@ def open_study(sweep: Sweep, fresh: bool) -> Iterator[Study]:
         if not (folder / SETTINGS).exists():
             settings = {"format": FORMAT, "keys": identity, "metric": sweep.metric, "direction": sweep.direction}
             storage.write_json(folder / SETTINGS, settings)
+        elif storage.read_json(folder / SETTINGS)["format"] > FORMAT:
+            raise refusal("run-format", f"{folder} was written by a newer release", "upgrade this package")
         elif fresh or storage.read_json(folder / SETTINGS)["keys"] != identity:
-            raise refusal("run-differs", f"output.dir={folder} holds another sweep", "choose another output.dir")
+            held = "a sweep already" if fresh else "another sweep"
+            raise refusal("run-differs", f"output.dir={folder} holds {held}", "choose another output.dir")
         yield Study(folder)

@@ -10,10 +10,12 @@ from runner.findings import Finding, cause
 from runner.inference.writing import write_table
 from runner.progress import Progress
 from runner.reporting import pictures
+from runner.runs.folder import RESULT, RunFolder
 from runner.stopping import Interrupted
 from runner.sweep.definition import Sweep
 from runner.sweep.study import Outcome, Study
 from runner.tracking import entries
+from runner.tracking.model import register
 from runner.tracking.store import open_store, tracking_uri
 
 TABLE, PLOT, BEST = "trials.csv", "trials.png", "best.yaml"
@@ -52,8 +54,7 @@ def parent_run(sweep: Sweep, study: Study, progress: Progress) -> Iterator[str |
     client, experiment = open_store(tracking_uri(tracking), tracking.experiment)
     known = study.settings.get("mlflow_run_id")
     if not known or not client.search_runs([experiment], f"attributes.run_id = '{known}'"):
-        tags = entries.as_entries(entries.author() | tracking.tags)
-        run = client.create_run(experiment, run_name=study.folder.name, tags=tags)
+        run = client.create_run(experiment, run_name=study.folder.name, tags=entries.first_tags(tracking))
         study.remember(mlflow_run_id=run.info.run_id)
     run_id, status = study.settings["mlflow_run_id"], "FAILED"
     client.update_run(run_id, status="RUNNING")
@@ -75,6 +76,10 @@ def _close(client: Any, run_id: str, status: str, sweep: Sweep, study: Study) ->
         client.log_metric(run_id, entries.clean_key(f"best/{sweep.metric}"), study.ranked()[0].score)
         for name in (TABLE, PLOT, BEST):
             client.log_artifact(run_id, str(study.folder / name))
+        best = RunFolder(study.ranked()[0].dir).read(RESULT)["mlflow_run_id"]
+        if (model := sweep.config.tracking.register_as) and study.settings.get("registered") != [model, best]:
+            register(client, best, model)
+            study.remember(registered=[model, best])
     # A trial that was killed could not say so itself.
     crashed = {each.dir for each in study.ranked() if each.state == "crashed"}
     experiment = client.get_run(run_id).info.experiment_id

@@ -93,7 +93,10 @@ def _verdict(plan: Plan, topology: str, config: JobConfig, progress: Progress) -
     if not path.exists():
         python = environment.tpu_python(progress)
         progress.say(f"compiling batch.size={plan.batch_size} for a {plan.device.type}")
-        storage.write_json(path, _compile(plan, topology, python))
+        verdict = _compile(plan, topology, python)
+        if "bytes" not in verdict and "RESOURCE_EXHAUSTED" not in verdict["error"]:
+            return verdict  # not kept: it may be the environment's fault
+        storage.write_json(path, verdict)
     return dict(storage.read_json(path))
 
 

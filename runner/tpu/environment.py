@@ -48,6 +48,7 @@ def tpu_python(progress: Progress) -> str:
             progress.say(f"installing the TPU compiler into {folder}, once (about 3 GB)")
             _install(folder, progress)
             (folder / "complete").touch()
+    storage.hold(folder)
     return str(folder / "bin" / "python")
 
 

@@ -1,5 +1,6 @@
 """A run's params and tags, in the form that MLflow accepts."""
 
+import contextlib
 import getpass
 import json
 import platform
@@ -7,6 +8,7 @@ import re
 from importlib import metadata
 
 from runner.config import jobfile, keys
+from runner.config.schema import TrackingConfig
 from runner.credentials import scrub
 from runner.runs.folder import CONFIG, RunFolder
 from runner.storage import digest
@@ -47,12 +49,12 @@ def tags_of(folder: RunFolder) -> dict[str, str]:
     return as_entries(keys.flatten({"runner": about, "device": plan.device.model_dump()}))
 
 
-def author() -> dict[str, str]:
-    """Fills MLflow's "Created by"."""
-    try:
-        return {"mlflow.user": getpass.getuser()}
-    except (KeyError, OSError):  # a container's user may have no name
-        return {}
+def first_tags(config: TrackingConfig) -> dict[str, str]:
+    """The tags that a run is created with."""
+    tags = {"mlflow.parentRunId": config.parent} if config.parent else {}
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        tags["mlflow.user"] = getpass.getuser()
+    return as_entries(tags | config.tags)
 
 
 def versions() -> dict[str, str]:

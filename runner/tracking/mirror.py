@@ -1,5 +1,6 @@
 """Sends to MLflow whatever a run folder has that MLflow has not. Doing so twice changes nothing."""
 
+import os
 import uuid
 from typing import Any
 
@@ -29,7 +30,8 @@ class Mirror:
         if "key" not in self._sent:
             self._remember(key=uuid.uuid4().hex)
         name = str(folder).rpartition("/")[2]
-        self.run = self._find() or self.client.create_run(self._experiment, run_name=name, tags=self._first_tags())
+        tags = entries.first_tags(self.config) | {"runner.key": self._sent["key"]}
+        self.run = self._find() or self.client.create_run(self._experiment, run_name=name, tags=tags)
         self.run_id = str(self.run.info.run_id)
         if self._sent.get("run_id") != self.run_id:
             self._remember(run_id=self.run_id, uri=scrub(self.uri), offset=0, model_steps=None)
@@ -41,10 +43,6 @@ class Mirror:
         self._remember(experiment_id=experiments[-1])
         found = self.client.search_runs(experiments, f"tags.`runner.key` = '{self._sent['key']}'", max_results=1)
         return found[0] if found else None
-
-    def _first_tags(self) -> dict[str, str]:
-        parent = {"mlflow.parentRunId": self.config.parent} if self.config.parent else {}
-        return entries.as_entries(entries.author() | self.config.tags) | parent | {"runner.key": self._sent["key"]}
 
     def _remember(self, **values: Any) -> None:
         if any(self._sent.get(key, ...) != value for key, value in values.items()):
@@ -96,14 +94,20 @@ class Mirror:
         self.client.set_terminated(self.run_id, _STATUSES[result["status"]])
 
 
-def sync(folder: RunFolder, config: TrackingConfig) -> str:
-    """Brings MLflow up to date with a run that trained offline, or while the server was down."""
+def sync(folder: RunFolder, config: TrackingConfig, is_over: bool = False) -> Mirror:
+    """Brings MLflow up to date with a run that trained offline, or while the server was down.
+
+    `is_over` says that its process is known to be gone, which after a kill the folder cannot tell.
+    """
+    if not (config.uri or os.environ.get("MLFLOW_TRACKING_URI")):
+        config = config.model_copy(update={"uri": folder.read(names.TRACKING).get("uri")})
     mirror = Mirror(config)
     result = folder.read(names.RESULT)
     run_id = mirror.attach(folder)
     if result:
-        mirror.send_result(result | {"mlflow_run_id": run_id})
+        status = "interrupted" if is_over and result["status"] == "running" else result["status"]
+        mirror.send_result(result | {"mlflow_run_id": run_id, "status": status})
     # A run that is still going owns its result.
     if result.get("status") == "finished" and result["mlflow_run_id"] != run_id:
         folder.write(names.RESULT, result | {"mlflow_run_id": run_id})
-    return run_id
+    return mirror

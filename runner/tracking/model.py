@@ -13,7 +13,6 @@ from runner.runs.folder import SAVED_MODEL, RunFolder
 
 def log_model(client: Any, run: Any, folder: RunFolder, result: dict[str, Any], register_as: str | None) -> None:
     from mlflow.entities import LoggedModelOutput
-    from mlflow.exceptions import MlflowException
 
     run_id = run.info.run_id
     logged = client.create_logged_model(run.info.experiment_id, name="model", source_run_id=run_id)
@@ -23,12 +22,21 @@ def log_model(client: Any, run: Any, folder: RunFolder, result: dict[str, Any], 
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, result["steps"])])
     if register_as:
-        try:
-            client.create_registered_model(register_as)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        client.create_model_version(register_as, logged.artifact_location, run_id, model_id=logged.model_id)
+        register(client, run_id, register_as)
+
+
+def register(client: Any, run_id: str, name: str) -> None:
+    """Makes the run's latest model the next version of `name`."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    latest = max(client.get_run(run_id).outputs.model_outputs, key=lambda output: output.step)
+    logged = client.get_logged_model(latest.model_id)
+    client.create_model_version(name, logged.artifact_location, run_id, model_id=logged.model_id)
 
 
 def _write_package(target: Path, folder: RunFolder, versions: dict[str, str], run_id: str, model_id: str) -> None:

@@ -1,5 +1,6 @@
 """`runner evaluate`: a finished run on a stored split, or on other labelled data."""
 
+import operator
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def evaluate(
             raise refusal("key-unused", message, "override only where the data lies and how it is read")
     plan, findings, config = folder.plan(), Findings(), stored_config(folder, overrides)
     is_other_data = name is None and any(keys.leaf_of(key) in _LOCATIONS for key in changed)
+    if is_other_data:
+        _check_all_is_other(config, changed, findings)
     name = name or ("test" if is_other_data or plan.splits["test"] else "val")
     cutting = config.data.split.model_copy(update={"block": 0 if is_other_data else plan.block})
     data = config.data.model_copy(update={"split": cutting, "threshold": plan.labels and plan.labels.threshold})
@@ -82,6 +85,15 @@ def evaluate(
     if not out:
         folder.publish(place)
     return assessment.as_json() | {"dir": str(target), "findings": [finding.as_json() for finding in findings]}
+
+
+def _check_all_is_other(config: JobConfig, changed: list[str], findings: Findings) -> None:
+    """Files pair by name, and names such as 1.png repeat from one data set to the next."""
+    given = set(map(keys.leaf_of, changed))
+    for key in _LOCATIONS:
+        if key not in given and operator.attrgetter(key)(config):
+            report = findings.error if key == "data.targets" and "data.images" in given else findings.warn
+            report("pairing", f"{key} is still that of the training data", f"set {key} too, even if it is the same")
 
 
 def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Findings) -> list[Surveyed]:

@@ -180,6 +180,23 @@ def test_arrays_on_another_scale_are_refused_and_nodata_is_marked(tiled):
         tiled.predict(image / 65535)
 
 
+def test_only_earlier_predictions_are_passed_over_as_inputs(resized):
+    for index, name in enumerate(("out/a/0.png", "b/1.png")):
+        save(name, scene(index)[0])
+    assert run_command(["predict", str(resized.dir), "out/a", "b", "--out", "out"]) == 0
+    predict(resized, inputs=".")
+    assert {str(each) for each in Path("out").rglob("*.png")} == {"out/a/0.png", "out/out/a/0.png", "out/b/1.png"}
+
+
+def test_other_images_are_not_scored_against_the_training_targets(resized, capsys):
+    for index in range(20):
+        save(f"other/{index}.png", scene(100 + index, (24 + index % 3, 30))[0])
+    assert run_command(["evaluate", str(resized.dir), "data.images=other"]) == 2
+    assert "data.targets is still" in capsys.readouterr().err
+    scores = evaluated(resized, capsys, "data.images=other", f"data.targets={resized.dir.parent}/depth")
+    assert scores["evaluated"] == {"test": 20}
+
+
 def test_masks_that_a_glob_names_are_never_overwritten(resized):
     shutil.copytree(resized.dir, "run")
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("/depth", "/depth/*.png"))

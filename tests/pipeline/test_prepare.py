@@ -83,3 +83,12 @@ def test_cache_lists_and_clears_all_but_what_is_in_use(capsys):
     assert run(["cache", "cache.dir=cache", "--clear"]) == 0
     assert prepared() == [in_use.folder]
     assert not Path("cache/surveys").exists()
+
+
+def test_unpacked_data_stays_while_a_job_that_read_it_lives():
+    np.savez("set.npz", x=np.arange(768, dtype=np.uint8).reshape(12, 8, 8), y=np.arange(12) % 2)
+    quick("task=classification", "data.files=set.npz", "cache.dir=cache")
+    shutil.copytree("cache", "unused")
+    for name in ("cache", "unused"):
+        assert run(["cache", f"cache.dir={name}", "--clear"]) == 0
+    assert Path("cache/unpacked").exists() and not Path("unused/unpacked").exists()

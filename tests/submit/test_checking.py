@@ -9,6 +9,8 @@ import yaml
 from runner.config import stored
 from runner.config.compose import load_config
 from runner.machine import Gpu
+from runner.submit import record
+from runner.submit.slurm import Slurm
 from tests.submit.jobs import AWKWARD, own_package
 from tests.submit.servers import output
 from tests.support import TINY, write_pairs
@@ -40,6 +42,8 @@ def directives(folder):
         ([*SLURM, "device.replicas=4", "submit.workers=2"], "device-replicas", "device.replicas=2"),
         ([*SLURM, "device.type=v3-8"], "submit-device", "submit=cloud_tpu"),
         ([*SLURM, "submit.options.gres=gpu:1"], "submit-device", "device=gpu"),
+        ([*SLURM, "device=gpu", "submit.options.gres=gpu:a100:4"], "submit-device", "device.replicas=4"),
+        ([*SLURM, "device=gpu", "device.replicas=4", "submit.options.gpus=2"], "submit-device", "device.replicas=2"),
         ([*SLURM, "submit.time=4h"], "config-value", "4:00:00"),
         ([*SLURM, "submit.time=1:00"], "config-value", "60 seconds"),
         ([*SLURM, "submit.memory=32"], "config-value", "32G"),
@@ -161,3 +165,16 @@ def test_a_folder_without_a_submission_is_refused(cli, name):
 def test_without_quick_the_users_code_is_tried_first(cli, job):
     Path("losses.py").write_text("def broken(targets, logits):\n    raise ValueError('no')\n")
     assert "error[code-fails]" in cli("submit", *job, *SLURM, "train.loss=losses.py:broken", "--dry-run", code=2).err
+
+
+def test_slurms_own_lists_are_not_swept(stage, job):
+    folder = stage(*job, *SLURM, "-m", "seed=1,2", "submit.options.mail-type=END,FAIL", "submit.partition=gpu,long")
+    assert {"--array=0-1", "--mail-type=END,FAIL", "--partition=gpu,long"} <= directives(folder)
+
+
+def test_a_dry_run_keeps_the_record_of_the_last_submission(stage, job, monkeypatch):
+    location = str(stage(*job, *SLURM).parent)
+    record.find(location).model_copy(update={"handle": {"id": "77"}}).save()
+    monkeypatch.setattr(Slurm, "ask", lambda *_: {})  # it has forgotten the job
+    stage(*job, *SLURM)
+    assert record.find(location).handle == {"id": "77"}

@@ -11,6 +11,7 @@ import mlflow
 import numpy as np
 import pytest
 import tensorflow as tf
+import yaml
 from filelock import FileLock
 from sklearn.metrics import accuracy_score, jaccard_score
 
@@ -89,6 +90,16 @@ def test_mlflow_has_params_every_step_pictures_and_the_registered_model(finished
     assert {"config.yaml", "plan.json", "report.html", "model.keras", "result.json"} <= files
     assert {f"pictures/{name}.png" for name in ("curves", "confusion", "predictions", "worst")} <= files
     assert client.get_model_version("net", "1").run_id == run.info.run_id
+
+
+def test_sync_from_another_folder_finds_the_runs_own_store(finished, home, capsys):
+    shutil.copytree(finished.dir, "moved")
+    config = yaml.safe_load(Path("moved/config.yaml").read_text())
+    config["tracking"]["uri"] = None
+    Path("moved/config.yaml").write_text(yaml.safe_dump(config))
+    assert run_command(["sync", "moved"]) == 0
+    assert f"{result_of(finished.dir)['mlflow_run_id']} in sqlite:///{home}" in capsys.readouterr().out
+    assert not Path("mlflow.db").exists()
 
 
 def test_a_finished_run_is_left_untouched(copy):
