@@ -1,5 +1,6 @@
 """What one pass over a raster's pixels finds out."""
 
+import sys
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -30,11 +31,11 @@ class ImageFacts(NamedTuple):
     dtype: str
     photo: bool
     alpha: bool
-    packed_stats: str  # see `band_stats`; text keeps 100,000 of these small
+    packed_stats: bytes  # see `band_stats`; smaller than an array, which counts with 100,000 of these
 
     @property
     def stats(self) -> np.ndarray:
-        return np.frombuffer(bytes.fromhex(self.packed_stats)).reshape(self.bands, 5)
+        return np.frombuffer(self.packed_stats).reshape(self.bands, 5)
 
 
 class MaskFacts(NamedTuple):
@@ -114,7 +115,7 @@ def survey_image(raster: Raster, window: Window | None, nodata: float | None) ->
     holds_data = raster.alpha and not raster.plain_format and stats[-1, 3] < opaque_value(raster.dtype)
     photo, alpha = raster.photo and not holds_data, raster.alpha and not holds_data
     header = _header(raster, digest, nodata)
-    return ImageFacts(header, raster.bands, raster.dtype.name, bool(photo), bool(alpha), stats.tobytes().hex())
+    return ImageFacts(header, raster.bands, sys.intern(raster.dtype.name), bool(photo), bool(alpha), stats.tobytes())
 
 
 def opaque_value(dtype: np.dtype[Any] | str) -> float:

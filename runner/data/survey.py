@@ -133,7 +133,7 @@ def _load(path: Path, task: str) -> dict[str, Any]:
         return Header(*row[:-1], tuple(row[-1]))  # type: ignore[call-arg]
 
     def image(row: list[Any]) -> ImageFacts:
-        return ImageFacts(header(row[0]), row[1], sys.intern(row[2]), *row[3:])
+        return ImageFacts(header(row[0]), row[1], sys.intern(row[2]), row[3], row[4], bytes.fromhex(row[5]))
 
     def mask(row: list[Any]) -> MaskFacts:
         return MaskFacts(header(row[0]), sys.intern(row[1]), tuple(map(tuple, row[2])), tuple(row[3]), *row[4:])
@@ -148,4 +148,4 @@ def _load(path: Path, task: str) -> dict[str, Any]:
 
 def _save(path: Path, known: dict[str, Any]) -> None:
     with contextlib.suppress(OSError), replacing(path) as scratch, scratch.open("w") as file:
-        file.writelines(json.dumps([stamp, *facts]) + "\n" for stamp, facts in known.items())
+        file.writelines(json.dumps([stamp, *facts], default=bytes.hex) + "\n" for stamp, facts in known.items())

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from runner.environment import cores
@@ -42,7 +43,7 @@ class Feed:
             tf.config.optimizer.set_experimental_options({"layout_optimizer": False})
         if records.layout.bytes <= memory_mib << 20 and not self._remote:
             with tf.device(_CPU):
-                self._held = tuple(tf.convert_to_tensor(records.read(name)) for name in "xy")
+                self._held = tuple(_in_memory(records, name) for name in "xy")
 
     def training(self, first_step: int, last_step: int, share: Share = WHOLE) -> Dataset:
         plan = self.plan
@@ -77,7 +78,7 @@ class Feed:
         steps = tf.data.Dataset.from_tensor_slices(tuple(map(share.take, (order.positions, order.slots, order.real))))
         if self._held:
             return steps.map(_plain(lambda _, slots, real: (slots, real, ())))
-        per_window = ordering.window_steps(layout, batch)
+        per_window = order.window
         windows = tuple(
             tf.data.FixedLengthRecordDataset(
                 tf.gather(self.records.paths(name, self._remote), order.shards), column.bytes, buffer_size=1 << 18
@@ -113,6 +114,18 @@ class Feed:
         return x, y, tf.cast(counted & (real[:, None, None] if plan.dense else real), tf.float32)
 
 
+def _in_memory(records: Records, name: str) -> Tensor:
+    """A column as one tensor. It is filled shard by shard, as converting a whole array takes three times its size."""
+    layout, column = records.layout, records.layout.columns[name]
+    held = tf.raw_ops.Empty(shape=(layout.count, column.bytes), dtype=tf.uint8)
+    for number, path in enumerate(records.paths(name)):
+        shard = np.fromfile(path, np.uint8).reshape(-1, column.bytes)
+        rows = number * layout.per_shard + np.arange(len(shard), dtype=np.int32)
+        held = tf.raw_ops.InplaceUpdate(x=held, i=rows, v=shard)
+    values = tf.reshape(held, (-1, np.dtype(column.dtype).itemsize))
+    return tf.reshape(tf.bitcast(values, column.dtype), (layout.count, *column.shape))
+
+
 def _plain(function: Any) -> Any:
     """Nothing here needs AutoGraph, which takes seconds to convert."""
     return tf.autograph.experimental.do_not_convert(function)
@@ -126,5 +139,6 @@ def _finished(raw: Dataset, finish: Any) -> Dataset:
     # One stage does the work, so there is nothing for a tuning thread to find.
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False  # rewriting copies the records in memory
     batches = raw.map(_plain(on_cpu), num_parallel_calls=min(cores(), _MOST_PARALLEL_BATCHES), deterministic=True)
     return batches.prefetch(2).with_options(options)

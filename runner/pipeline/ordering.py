@@ -15,6 +15,7 @@ from runner.plan.types import Plan
 
 Tensor = Any
 _WINDOW_BYTES = 64 << 20
+_EVALUATION_WINDOW_BYTES = 4 << 20  # nothing is shuffled, so this only spreads the cost of starting a window
 SHARD_STREAM, RECORD_STREAM, AUGMENT_STREAM = range(3)
 
 
@@ -23,10 +24,11 @@ class Order(NamedTuple):
     positions: Tensor  # steps × batch: places in the sequence that reading gives
     slots: Tensor  # steps × batch: the records at those places
     real: Tensor  # steps × batch: false for the copies that pad the last batch
+    window: int  # steps whose records are read together
 
 
-def window_steps(layout: Layout, batch: int) -> int:
-    return max(1, _WINDOW_BYTES // (layout.record_bytes * batch))
+def _window_steps(layout: Layout, batch: int, window_bytes: int) -> int:
+    return max(1, window_bytes // (layout.record_bytes * batch))
 
 
 def uniform(shape: Any, plan: Plan, stream: int, counter: Tensor, dtype: Any = tf.float32) -> Tensor:
@@ -44,7 +46,13 @@ def _padded(count: int, batch: int) -> tuple[Tensor, Tensor]:
 
 def evaluation_order(layout: Layout, batch: int) -> Order:
     positions, real = _padded(layout.count, batch)
-    return Order(tf.range(len(layout.shards("x"))), positions, positions, real)
+    return Order(
+        tf.range(len(layout.shards("x"))),
+        positions,
+        positions,
+        real,
+        _window_steps(layout, batch, _EVALUATION_WINDOW_BYTES),
+    )
 
 
 def training_order(layout: Layout, plan: Plan, epoch: Tensor) -> Order:
@@ -55,9 +63,10 @@ def training_order(layout: Layout, plan: Plan, epoch: Tensor) -> Order:
     sequence = tf.ragged.range(tf.gather(starts, shards), tf.gather(ends, shards)).flat_values
     place = tf.range(passes * layout.count)
     # Records move only within their window, and within their pass over the data.
-    segment = place // (window_steps(layout, plan.batch_size) * plan.batch_size) + place // layout.count
+    window = _window_steps(layout, plan.batch_size, _WINDOW_BYTES)
+    segment = place // (window * plan.batch_size) + place // layout.count
     draws = uniform([passes * layout.count], plan, RECORD_STREAM, epoch, tf.float64)
     shuffled = tf.argsort(tf.cast(segment, tf.float64) + draws / 2, stable=True)
     index, real = _padded(plan.samples_per_epoch, plan.batch_size)
     positions = tf.gather(shuffled, index)
-    return Order(shards, positions, tf.gather(sequence, positions), real)
+    return Order(shards, positions, tf.gather(sequence, positions), real, window)

@@ -62,15 +62,6 @@ class Records:
     def paths(self, column: str, remote: bool = False) -> list[str]:
         return [f"{self.remote if remote else self.folder}/{name}" for name in self.layout.shards(column)]
 
-    def read(self, name: str, limit: int | None = None) -> np.ndarray:
-        """The first `limit` records of a column, or all."""
-        column, step = self.layout.columns[name], self.layout.per_shard
-        values = np.empty((min(limit or self.layout.count, self.layout.count), *column.shape), column.dtype)
-        for start, path in zip(range(0, len(values), step), self.paths(name), strict=False):
-            with open(path, "rb") as file:
-                file.readinto(values[start : start + step].data.cast("B"))
-        return values
-
 
 def write_record(folder: Path, layout: Layout, slot: int, **values: np.ndarray) -> None:
     """Records have a fixed size, so threads can write them in any order."""

@@ -105,7 +105,7 @@ def pooled_stats(samples: Sequence[tuple[ImageFacts, ...]], bands: Bands) -> np.
             mapping = channel_map(count, alpha, photo, layer) or list(range(layer.channels))
             gain = 255 if dtype == "bool" and layer.dtype != "bool" else 1
             for part in chunks(packed, 4096):
-                stats = merge_stats(np.frombuffer(bytes.fromhex("".join(part))).reshape(-1, count, 5))
+                stats = merge_stats(np.frombuffer(b"".join(part)).reshape(-1, count, 5))
                 merged.append(stats[mapping] * (1, gain, gain**2, gain, gain))
         parts.append(merge_stats(np.stack(merged)))
     return np.concatenate(parts)[list(bands.selected)]

@@ -1,6 +1,7 @@
 """`runner train`, once the job is checked and TensorFlow has its devices."""
 
 import contextlib
+import gc
 import math
 import threading
 from pathlib import Path
@@ -65,6 +66,8 @@ def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolde
             recorder = recording = stack.enter_context(Recording(start.folder, job, plan, splits, mirror, progress))
         last = _run_loop(job, start, trainer, team, feeds, recorder, progress, stop)
         if team.is_chief:
+            del feeds, trainer  # scoring reads the source files, so records in memory can go
+            gc.collect()
             _finish(job, start, computation, last, recording, watching)
         stack.close()
         team.any(False)  # the others wait for the chief, to whom their leaving would look like a failure
@@ -73,7 +76,8 @@ def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolde
 
 def feed(job: Checked, splits: Splits, name: str, plan: Plan, progress: Progress) -> Feed:
     records = prepare(splits[name], name, plan, job.options, cache_dir(job.config), progress)
-    return Feed(records, plan, job.config.cache.memory)
+    # The other splits are read in order, and seldom.
+    return Feed(records, plan, job.config.cache.memory if name == "train" else 0)
 
 
 class _Watching(Relay):

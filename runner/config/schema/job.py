@@ -37,7 +37,7 @@ class CacheConfig(Section):
     dir: str | None = key(
         None, "Surveys and prepared data; by default `RUNNER_CACHE_DIR` or `~/.cache/runner`.", read="path"
     )
-    memory: Index = key(256, "A prepared split up to this many MiB is held in memory.")
+    memory: Index = key(256, "A prepared training split up to this many MiB is held in memory.")
 
 
 class TrackingConfig(Section):

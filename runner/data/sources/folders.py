@@ -1,5 +1,6 @@
 """`data=folders`: one folder per class, perhaps within one folder per split."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -20,7 +21,7 @@ def list_samples(request: Request) -> list[Sample]:
     # A class may be called `test`; it is a split only beside `train`.
     has_splits = any(file.split == "train" for file in files) and not _train_is_a_class(folders)
     below = _class_paths(folders, has_splits)
-    labels = {file: composed(parts[0]) if parts else None for file, parts in below.items()}
+    labels = {file: sys.intern(composed(parts[0])) if parts else None for file, parts in below.items()}
     if request.data.classes == "auto":
         _check_nesting(below.values(), request.findings)
 
