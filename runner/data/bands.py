@@ -76,6 +76,6 @@ def _read_layer(raster: Raster, window: Window | None, layer: Layer, bands: Band
     if absent is not None:
         pixels = np.where(absent, np.nan, pixels).astype(np.float32)
     if raster.bands != layer.channels:
-        pixels = pixels.take(mapping, axis=-1)
+        pixels = pixels.take(mapping, axis=-1).astype(np.result_type(pixels, layer.dtype), copy=False)
         pixels[..., np.array(mapping) < 0] = opaque_value(layer.dtype)
     return pixels

@@ -24,7 +24,7 @@ from runner.data import run_length
 from runner.data.images.raster import Window
 from runner.inference import windows
 from tests.processes import started, wait_for_server
-from tests.support import TINY, free_port, quick, result_of, save, scene, write_classes
+from tests.support import TINY, free_port, quick, real_data, result_of, save, scene, write_classes, write_pairs
 
 pytestmark = pytest.mark.slow
 VALUES = np.array([10, 20, 30], np.uint8)
@@ -178,6 +178,17 @@ def test_arrays_on_another_scale_are_refused_and_nodata_is_marked(tiled):
     assert (tiled.predict(image.astype(np.float32)) == 255).sum() == 15
     with pytest.raises(runner.JobError, match="another scale"):
         tiled.predict(image / 65535)
+
+
+def test_every_ordinary_file_is_predicted_or_named(capsys):
+    data = write_pairs(count=6)
+    for index in range(6):
+        Path(f"images/{index}.tif").unlink()
+        save(f"images/{index}.png", np.dstack([scene(index)[0], np.full((16, 16), 255, np.uint8)]))
+    run = quick(*data, *TINY, "data.size=16", "data.fit=resize", "data.split.test=0").train()
+    predict(run, inputs=real_data("formats"), code=2)
+    done, said = len([each for each in Path("out").rglob("*") if each.is_file()]), capsys.readouterr().err
+    assert done > 40 and f"{86 - done} files could not be predicted" in said
 
 
 def test_only_earlier_predictions_are_passed_over_as_inputs(resized):
