@@ -5,6 +5,8 @@ import re
 import unicodedata
 from pathlib import Path
 
+_IRREGULAR_VERBS = {"are": "is", "were": "was", "have": "has", "do": "does"}
+
 
 def read_text(path: Path) -> str:
     """Reads UTF-8, UTF-16 or Windows-1252, with any line endings."""
@@ -42,9 +44,15 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def counted(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
-    return f"{number:,} {noun if number == 1 else plural}"
+def counted(number: int, noun: str, verb: str = "") -> str:
+    """`1 file is` or `2 files are`, from the singular noun and the plural verb."""
+    if number == 1:
+        verb = verb and _IRREGULAR_VERBS.get(verb, _with_s(verb))
+    return f"{number:,} {noun if number == 1 else _with_s(noun)} {verb}".rstrip()
+
+
+def _with_s(word: str) -> str:
+    return word + ("es" if word.endswith(("s", "ch")) else "s")
 
 
 def readable_bytes(size: float) -> str:

@@ -1,19 +1,14 @@
-"""What one pass over a raster's pixels finds out."""
+"""What one pass over an image's pixels finds out."""
 
 import sys
-from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from runner.data.images.raster import BadFile, Raster, Window, missing
+from runner.data.images.raster import Raster, Window, missing
 
-MISSING_VALUE = -(2**31)  # stands for NaN in a mask
-MOST_MASK_VALUES = 4096
 _CHUNK_VALUES = 1 << 18  # fits the processor's cache
-_CONTINUOUS_FIX = "for continuous targets set task=image_to_image; to make them binary set data.threshold=0.5"
-_BANDS_FIX = "save one band of class values, or set task=image_to_image"
 
 
 class Header(NamedTuple):
@@ -36,15 +31,6 @@ class ImageFacts(NamedTuple):
     @property
     def stats(self) -> np.ndarray:
         return np.frombuffer(self.packed_stats).reshape(self.bands, 5)
-
-
-class MaskFacts(NamedTuple):
-    header: Header
-    kind: str  # value, colour or palette
-    counts: tuple[tuple[int, int], ...]  # value, 0xRRGGBB or index; its pixels
-    colours: tuple[int, ...]  # of the values or palette indices in `counts`
-    palette: str  # digest of the whole palette
-    blurred: bool  # lossy compression or smoothing left stray values
 
 
 def band_stats(pixels: np.ndarray, nodata: float | None) -> np.ndarray:
@@ -84,7 +70,7 @@ def merge_stats(parts: np.ndarray) -> np.ndarray:
     return np.stack([total, overall, spread, low.min(axis=0), high.max(axis=0)], axis=-1)
 
 
-def _header(raster: Raster, digest: Any, nodata: float | None) -> Header:
+def header_of(raster: Raster, digest: Any, nodata: float | None) -> Header:
     return Header(raster.height, raster.width, digest.hexdigest(), nodata, raster.orientation, _place(raster))
 
 
@@ -99,13 +85,13 @@ def _place(raster: Raster) -> tuple[float, ...]:
     return tuple(map(float, (left, top, left + across * raster.width, top + down * raster.height)))
 
 
-def _start_digest(raster: Raster, window: Window | None, nodata: float | None) -> Any:
+def start_digest(raster: Raster, window: Window | None, nodata: float | None) -> Any:
     return xxhash.xxh3_64(f"{(window or raster.whole)[2:]} {raster.bands} {raster.dtype} {nodata}".encode())
 
 
 def survey_image(raster: Raster, window: Window | None, nodata: float | None) -> ImageFacts:
     nodata = raster.nodata if nodata is None else nodata
-    digest, parts = _start_digest(raster, window, nodata), []
+    digest, parts = start_digest(raster, window, nodata), []
     for strip in raster.strips(window):
         pixels = np.ascontiguousarray(raster.read(strip))
         digest.update(pixels.view(np.uint8))
@@ -114,144 +100,9 @@ def survey_image(raster: Raster, window: Window | None, nodata: float | None) ->
     # A TIFF's alpha band that varies is data, whatever its tag says.
     holds_data = raster.alpha and not raster.plain_format and stats[-1, 3] < opaque_value(raster.dtype)
     photo, alpha = raster.photo and not holds_data, raster.alpha and not holds_data
-    header = _header(raster, digest, nodata)
+    header = header_of(raster, digest, nodata)
     return ImageFacts(header, raster.bands, sys.intern(raster.dtype.name), bool(photo), bool(alpha), stats.tobytes())
 
 
 def opaque_value(dtype: np.dtype[Any] | str) -> float:
     return np.iinfo(dtype).max if np.dtype(dtype).kind in "iu" else 1.0
-
-
-def pack_colours(pixels: np.ndarray) -> np.ndarray:
-    """0xRRGGBB for each pixel, which may be grey."""
-    if pixels.dtype == bool:
-        pixels = pixels * np.uint8(255)
-    elif pixels.dtype == np.uint16:
-        pixels = np.where(pixels > 255, pixels >> 8, pixels)
-    elif pixels.dtype != np.uint8:
-        pixels = np.clip(np.nan_to_num(pixels.astype(np.float32)), 0, 255)
-    channels = pixels.astype(np.int32)
-    if channels.shape[-1] < 3:
-        return channels[..., 0] * 0x010101
-    return channels[..., 0] << 16 | channels[..., 1] << 8 | channels[..., 2]
-
-
-def has_colour(pixels: np.ndarray) -> bool:
-    """False for grey that is stored as RGB."""
-    if pixels.shape[-1] < 3:
-        return False
-    return not all(np.array_equal(pixels[..., 0], pixels[..., band], pixels.dtype.kind == "f") for band in (1, 2))
-
-
-def whole_numbers(values: np.ndarray, nodata: float | None) -> np.ndarray:
-    """A band of a mask as integers. A nodata value that is one stays, as it does in an integer mask."""
-    if values.dtype.kind != "f":
-        return values.view(np.uint8) if values.dtype == bool else values
-    is_whole = nodata is not None and abs(nodata) < 2**31 and nodata == int(nodata)
-    absent = missing(values, None if is_whole else nodata)
-    present = values if absent is None else np.where(absent, 0, values)
-    if (present != np.rint(present)).any() or float(np.abs(present).max()) >= 2**31:
-        raise BadFile("it holds fractions, which are not classes", "mask-continuous", _CONTINUOUS_FIX)
-    return present.astype(np.int32) if absent is None else np.where(absent, MISSING_VALUE, present.astype(np.int32))
-
-
-class Threshold(NamedTuple):
-    level: float
-    ignored: tuple[int, ...] = ()  # values as the mask holds them, which fall on neither side
-
-    def apply(self, raster: Raster, window: Window | None) -> np.ndarray:
-        """1 where the brightest colour channel reaches the level, otherwise 0."""
-        values = raster.read_colours(window)[..., : 3 if raster.bands >= 3 else 1].max(axis=-1)
-        absent = missing(values, raster.nodata or None)
-        binary = (values >= self.level).astype(np.int32)
-        if self.ignored:
-            stored = values if raster.palette is None else raster.read_stored(window)[..., 0]
-            binary[np.isin(stored, self.ignored)] = MISSING_VALUE
-        return binary if absent is None else np.where(absent, MISSING_VALUE, binary)
-
-
-def survey_mask(raster: Raster, window: Window | None, threshold: Threshold | None) -> MaskFacts:
-    if raster.bands > 4 or (raster.bands == 2 and not raster.alpha):
-        raise BadFile(f"it has {raster.bands} bands", "mask-bands", _BANDS_FIX)
-    digest = _start_digest(raster, window, raster.nodata)
-    values, colours, blurred = Counter[int](), Counter[int](), False
-    for strip in raster.strips(window):
-        pixels = np.ascontiguousarray(raster.read_stored(strip))
-        digest.update(pixels.view(np.uint8))
-        is_colour = threshold is None and has_colour(pixels)
-        if threshold is not None:
-            codes = threshold.apply(raster, strip)
-            if raster.palette is not None:
-                _check_palette(pixels[..., 0], codes, threshold.level)
-        elif is_colour:
-            _check_colours(pixels, raster)
-            codes = pack_colours(pixels)
-        else:
-            codes = whole_numbers(pixels[..., 0], raster.nodata)
-        if raster.alpha and threshold is None:
-            _check_transparency(codes, pixels[..., -1])
-        found = _count(codes)
-        (colours if is_colour else values).update(found)
-        blurred = blurred or (raster.lossy and len(found) > 2) or _has_thin_values(codes, found)
-
-    if colours:
-        for colour, count in zip(_greys(list(values), raster), values.values(), strict=True):
-            colours[colour] += count
-    counts = tuple(sorted((colours or values).most_common(MOST_MASK_VALUES)))
-    present = [code for code, _ in counts]
-    kind, shown, palette = ("colour", [], "") if colours else ("value", _greys(present, raster), "")
-    if raster.palette is not None and threshold is None:
-        kind, shown = "palette", pack_colours(raster.palette.take(present, 0, mode="clip")).tolist()
-        palette = xxhash.xxh3_64_hexdigest(raster.palette.tobytes())
-        digest.update(palette.encode())
-    return MaskFacts(_header(raster, digest, raster.nodata), kind, counts, tuple(shown), palette, bool(blurred))
-
-
-def _greys(values: list[int], raster: Raster) -> list[int]:
-    """The colours that a mask's values stand for among colour masks."""
-    dtype = raster.dtype if raster.dtype.kind in "bu" else np.float64
-    return list(pack_colours(np.array([max(value, 0) for value in values], dtype)[:, None]).tolist())
-
-
-def _check_colours(pixels: np.ndarray, raster: Raster) -> None:
-    """Bands that are not red, green and blue would be merged into a few colours."""
-    if raster.bands == 4 and not raster.plain_format and not np.isin(pixels[..., 3], (0, 255, 65535)).all():
-        raise BadFile("it has 4 bands, and the last is not opacity", "mask-bands", _BANDS_FIX)
-    if pixels.dtype.kind != "b" and pixels.dtype not in (np.uint8, np.uint16):
-        channels = pixels[..., :3]
-        if (channels != np.clip(np.rint(channels), 0, 255)).any():
-            raise BadFile("its bands hold values that are not colours", "mask-continuous", _CONTINUOUS_FIX)
-
-
-def _check_palette(indices: np.ndarray, binary: np.ndarray, level: float) -> None:
-    """A level that some index reaches may be meant for the indices, and must then split them as it does the colours."""
-    counted = binary != MISSING_VALUE
-    by_index = indices[counted] >= level
-    if by_index.any() and (by_index != binary[counted]).any():
-        reason = f"data.threshold={level:g} splits its palette's indices otherwise than their brightness"
-        raise BadFile(reason, "mask-values", "remove data.threshold, and merge values as in classes: {a: 0, b: [1, 2]}")
-
-
-def _check_transparency(codes: np.ndarray, alpha: np.ndarray) -> None:
-    """Opacity is not read, so black drawn on a clear layer would vanish."""
-    if (clear := alpha == 0).any() and np.isin(codes[~clear], np.unique(codes[clear])).any():
-        reason = "one colour is transparent in some places and visible in others, and would be one class"
-        raise BadFile(reason, "mask-bands", "flatten each onto a background colour that no class has")
-
-
-def _count(codes: np.ndarray) -> dict[int, int]:
-    if codes.dtype == np.uint8:
-        counts = np.bincount(codes.ravel())
-        return {value: int(counts[value]) for value in np.flatnonzero(counts).tolist()}
-    values, counts = np.unique(codes, return_counts=True)
-    return dict(zip(values.tolist(), counts.tolist(), strict=True))
-
-
-def _has_thin_values(codes: np.ndarray, counts: dict[int, int]) -> bool:
-    """Classes cover areas. Smoothing leaves many values that occur only along their edges."""
-    if len(counts) < 10:
-        return False
-    corner = codes[:-1, :-1]
-    solid = _count(corner[(corner == codes[1:, :-1]) & (corner == codes[:-1, 1:]) & (corner == codes[1:, 1:])])
-    thin = [count for value, count in counts.items() if solid.get(value, 0) < 0.2 * count]
-    return len(thin) >= 8 and 2 * len(thin) > len(counts) and (sum(thin) < 0.7 * codes.size or len(thin) > 100)

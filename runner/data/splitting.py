@@ -188,14 +188,14 @@ def _warn_of_leaks(splits: Splits, groups: dict[str, str], findings: Findings) -
         return [" = ".join(each.sample.name for _, each in found[:5]) for found in sets]
 
     if leaks := [found for found in copies if len({name for name, _ in found}) > 1]:
-        message = f"{counted(len(leaks), 'image')} occur in more than one of the data's own splits"
+        message = f"{counted(len(leaks), 'image', 'occur')} in more than one of the data's own splits"
         findings.warn("split-leak", message, "remove the copies, or the scores will be too good", listed(leaks))
     if clashes := [found for found in copies if len({each.target_digest for _, each in found}) > 1]:
-        message = f"{counted(len(clashes), 'image')} occur more than once, with different targets"
+        message = f"{counted(len(clashes), 'image', 'occur')} more than once, with different targets"
         findings.warn("duplicate-targets", message, "keep the copy whose target is right", listed(clashes))
     if len(copies) > len(leaks):
-        message = f"{counted(len(copies) - len(leaks), 'image')} occur more than once; the copies share a split"
+        message = f"{counted(len(copies) - len(leaks), 'image', 'occur')} more than once; the copies share a split"
         findings.note("duplicates", message)
     if spanning := sorted(group for group, names in by_group.items() if len(names) > 1):
-        message = f"{counted(len(spanning), 'group')} span the data's own splits, which are kept as they are"
+        message = f"{counted(len(spanning), 'group', 'span')} the data's own splits, which are kept as they are"
         findings.warn("split-leak", message, "move each group into one split", spanning)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import xxhash
 
 from runner.config.schema import DataConfig
-from runner.data.facts import Header, ImageFacts, MaskFacts, Threshold, survey_image, survey_mask
+from runner.data.facts import Header, ImageFacts, survey_image
 from runner.data.images.raster import BadFile, ReadOptions
 from runner.data.listing import Request
+from runner.data.masks import MaskFacts, Threshold, survey_mask
 from runner.data.opening import Opener, naming
 from runner.data.sample import Pixels, Sample
 from runner.findings import refusal

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.data.facts import MaskFacts
+from runner.data.masks import MaskFacts
 from runner.data.survey import Surveyed
 
 

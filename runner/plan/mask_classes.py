@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from runner.config.schema import DataConfig
-from runner.data.facts import MISSING_VALUE
 from runner.data.labels import IGNORED, Labels, colour_name, parse_colour
+from runner.data.masks import MISSING_VALUE
 from runner.data.survey import Surveyed, threshold_of
 from runner.findings import Findings, refusal
 from runner.plan.mask_census import Census, take_census

@@ -63,7 +63,7 @@ def rasters_share_a_place(job: Context, findings: Findings) -> None:
         return any(abs(a - b) > half_pixel for other in others for a, b in zip(first.place, other.place, strict=False))
 
     if apart := list(dict.fromkeys(each.sample.images[0].name for each in job.samples() if is_apart(each))):
-        message = f"{counted(len(apart), 'image')} lie elsewhere on the map than their targets or other bands"
+        message = f"{counted(len(apart), 'image', 'lie')} elsewhere on the map than their targets or other bands"
         findings.warn("geo-mismatch", message, "check the pairing, or warp them onto one grid", apart)
 
 
@@ -74,7 +74,7 @@ def masks_are_upright(job: Context, findings: Findings) -> None:
         if each.target and each.images[0].header.orientation != each.target.header.orientation
     ]
     if turned:
-        message = f"{counted(len(turned), 'image')} are turned upright by an orientation tag that their targets lack"
+        message = f"{counted(len(turned), 'image', 'are')} turned upright by an orientation tag that their targets lack"
         fix = "look at `runner preview`; if the masks were drawn on the stored pixels, remove the images' tags"
         findings.warn("orientation", message, fix, turned)
 

@@ -101,7 +101,7 @@ def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Fin
     if not wanted:
         raise refusal("split-small", f"the run has no {name} split", "give other data with data.… overrides")
     if gone := [sample for sample in wanted if sample not in found]:
-        message = f"{counted(len(gone), 'sample')} of the stored {name} split are not in the data"
+        message = f"the data lacks {counted(len(gone), 'sample')} of the stored {name} split"
         raise refusal("data-changed", message, "restore them, or score other data with data.… overrides", gone)
     if changed := [sample for sample, digest in wanted.items() if found[sample].image_digest != digest]:
         findings.warn("data-changed", f"{counted(len(changed), 'image')} changed after training", files=changed)
@@ -128,7 +128,7 @@ def _check_fit(samples: list[Surveyed], plan: Plan) -> None:
 
     if odd := [each.sample.name for each in samples if not fits(each)]:
         trained = " and ".join(f"{counted(layer.channels, 'band')} of {layer.dtype}" for layer in layers)
-        message = f"{counted(len(odd), 'sample')} do not have the {trained} that the model was trained on"
+        message = f"{counted(len(odd), 'sample', 'do')} not have the {trained} that the model was trained on"
         raise refusal("band-count", message, "give files like the training data", odd)
     if plan.labels and plan.dense:
         mask_classes.check_known(plan.labels, Census(plan.labels.encoding, masks_of(samples), {}))

@@ -40,7 +40,7 @@ def adjusted(plan: Plan, config: JobConfig, source: RunFolder | None, splits: Sp
         return plan
     trained_on, before = set(source.split("train").values()), source.plan()
     if seen := [each.sample.name for each in splits["val"] + splits["test"] if each.image_digest in trained_on]:
-        message = f"{counted(len(seen), 'validation or test sample')} were in the training split of train.init_from"
+        message = f"{counted(len(seen), 'validation or test sample', 'were')} in the training split of train.init_from"
         findings.warn("split-leak", message, "use that run's data.split keys, or the scores will be too good", seen)
     same_input = (before.bands.selected, before.bands.dtype, before.transforms) == (
         plan.bands.selected,

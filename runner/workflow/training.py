@@ -5,7 +5,6 @@ import gc
 import math
 import threading
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -17,7 +16,7 @@ from runner.engine.profiling import Profiler
 from runner.engine.step import Computation
 from runner.engine.team import Team
 from runner.engine.trainer import Trainer
-from runner.findings import Finding, JobError, refusal
+from runner.findings import JobError, refusal
 from runner.inference.assessment import RESOLUTION, Assessment
 from runner.inference.export import export
 from runner.inference.predictor import Predictor
@@ -25,31 +24,21 @@ from runner.pipeline.dataset import Feed
 from runner.pipeline.prepare import prepare
 from runner.plan.types import Plan
 from runner.progress import Progress, Relay
-from runner.runs import checkpoints, claiming, journal
 from runner.runs import folder as names
+from runner.runs import journal
 from runner.runs.checkpoints import Checkpoint
 from runner.runs.folder import RunFolder
 from runner.stopping import Interrupted, stop_requests
-from runner.tracking.mirror import Mirror
-from runner.workflow import finetuning, resuming
+from runner.workflow import finetuning
 from runner.workflow.checking import Checked
 from runner.workflow.recording import NoRecording, Recording
-
-
-class Start(NamedTuple):
-    """Where a run starts from, as the chief finds it in the run folder."""
-
-    folder: RunFolder
-    plan: Plan
-    splits: Splits
-    checkpoint: Checkpoint | None
-    is_finished: bool
+from runner.workflow.starting import Start, agree_on_start
 
 
 def train(job: Checked, team: Team, fresh: bool, progress: Progress) -> RunFolder:
     with contextlib.ExitStack() as stack, team.together():
         stop = stack.enter_context(stop_requests())
-        start, mirror = _agree_on_start(job, team, fresh, stack, progress)
+        start, mirror = agree_on_start(job, team, fresh, stack, progress)
         if start.is_finished:
             progress.say(f"{start.folder} has already finished")
             return start.folder
@@ -91,70 +80,6 @@ class _Watching(Relay):
         if self._stop.is_set():
             raise Interrupted(f"stopped during {activity}")
         super().update(activity, done, total, detail)
-
-
-def _agree_on_start(
-    job: Checked, team: Team, fresh: bool, stack: contextlib.ExitStack, progress: Progress
-) -> tuple[Start, Mirror | None]:
-    if not team.is_chief:
-        return _follow(job, *team.share()), None
-    try:
-        # A store that is down must refuse a new run before its folder is made, and a finished run not at all.
-        is_online, explicit = not job.config.tracking.offline, job.config.output.dir
-        is_new = not explicit or not Path(explicit, names.PLAN).exists()
-        mirror = Mirror(job.config.tracking) if is_online and (is_new or fresh) else None
-        start = _lead(job, stack.enter_context(claiming.claim(job.config, job.identity, fresh, progress)), progress)
-        if is_online and not mirror and not start.is_finished:
-            mirror = Mirror(job.config.tracking)
-    except JobError as error:
-        team.share({"findings": [finding.as_json() for finding in error.findings]})
-        raise
-    if team.cluster.workers > 1:
-        message = {
-            "folder": str(start.folder),
-            "identity": job.identity,
-            "plan": start.plan.model_dump(mode="json"),
-            "ids": {name: [each.sample.id for each in samples] for name, samples in start.splits.items()},
-            "is_finished": start.is_finished,
-        }
-        team.share(message, start.checkpoint.as_arrays() if start.checkpoint else {})
-    return start, mirror
-
-
-def _lead(job: Checked, folder: RunFolder, progress: Progress) -> Start:
-    if not folder.read(names.PLAN):
-        progress.say(f"training in {folder}")
-        return Start(folder, job.plan, job.splits, None, False)
-    before = folder.plan()
-    plan = resuming.resumed_plan(before, job)
-    if folder.status == "finished" and plan.epochs <= before.epochs:
-        return Start(folder, before, job.splits, None, True)
-    checkpoint = checkpoints.load_newest(folder, progress)
-    step = checkpoint.standing.step if checkpoint else 0
-    if step > plan.total_steps:
-        message = f"{folder} is at step {step:,}, past the {plan.total_steps:,} of train.epochs={plan.epochs}"
-        raise refusal("run-differs", message, f"set train.epochs={before.epochs}, or add --fresh")
-    progress.say(f"resuming {folder} from step {step:,}")
-    if plan.epochs != before.epochs:
-        schedule = f"the {plan.optimizer.schedule} schedule now spans {plan.total_steps:,} steps"
-        message = (
-            f"{before.epochs} epochs become {plan.epochs}: {schedule}, and the test split is scored at the new end"
-        )
-        job.findings.note("run-extended", message)
-        progress.report(job.findings[-1])
-    return Start(folder, plan, resuming.splits_by_id(resuming.stored_ids(folder), job), checkpoint, False)
-
-
-def _follow(job: Checked, message: dict[str, Any], arrays: checkpoints.Arrays) -> Start:
-    if "findings" in message:
-        raise JobError(Finding(**each) for each in message["findings"])
-    if message["identity"] != job.identity:
-        raise refusal("cluster-config", "this worker has another job or other data than the chief", "start all alike")
-    chiefs = Plan.model_validate(message["plan"])
-    plan = resuming.resumed_plan(chiefs, job).model_copy(update={"epochs": chiefs.epochs})
-    checkpoint = Checkpoint.from_arrays(arrays) if arrays else None
-    splits = resuming.splits_by_id(message["ids"], job)
-    return Start(RunFolder(message["folder"]), plan, splits, checkpoint, message["is_finished"])
 
 
 def _run_loop(

@@ -71,7 +71,7 @@ def _warn_of_unlisted(folders: Sequence[str], listed: set[str], request: Request
     """Tables of run lengths often have no rows for the images that show nothing."""
     files = list_files(folders, "data.images", replace(request, findings=Findings()))
     if unlisted := [file.path for file in files if file.path not in listed and file.split != "test"]:
-        message = f"{counted(len(unlisted), 'image')} of data.images have no row, and are not used"
+        message = f"{counted(len(unlisted), 'image', 'have')} no row in the table, and will not be used"
         request.findings.warn("label-missing", message, "to train on an empty mask, add a row without runs", unlisted)
 
 

@@ -87,7 +87,7 @@ def partners_of(images: list[Listed], others: list[Listed], key: str, request: R
     found = _pair(images, others)
     if found.ambiguous:
         groups = [[images[i].path for i in ours] + [others[i].path for i in theirs] for ours, theirs in found.ambiguous]
-        message = f"{counted(len(groups), 'name')} match more than one file of data.images or {key}"
+        message = f"{counted(len(groups), 'name', 'match')} more than one file of data.images or {key}"
         fix = f"remove the extra files, or select one kind with a glob, such as {key}='FOLDER/*.png'"
         request.findings.error("pair-ambiguous", message, fix, [", ".join(group) for group in groups])
     if not found.matched:
