@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.engine import optimizers
+from runner.engine.fused_norm import fusing
 from runner.engine.tally import objective_for
 from runner.engine.weights import Variables
 from runner.findings import refusal
@@ -111,8 +112,10 @@ class Computation:
         }
 
     def _call(self, x: Tensor, training: bool) -> Tensor:
-        is_cpu = self.plan.device.kind == "cpu"
-        return call_on_cpu(self.network, x, training) if is_cpu else self.network(x, training=training)
+        if self.plan.device.kind != "cpu":
+            return self.network(x, training=training)
+        with fusing(() if self.plan.device.jit else self._norms):
+            return call_on_cpu(self.network, x, training)
 
     def _scope(self, weights: list[Tensor], buffers: list[Tensor], seeds: list[Any]) -> keras.StatelessScope:
         variables = self.variables

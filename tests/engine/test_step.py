@@ -8,9 +8,10 @@ from sklearn import metrics
 
 import runner
 from runner.config.schema import Component
-from runner.engine import optimizers
+from runner.engine import fused_norm, optimizers
 from runner.engine.pace import Pace
 from runner.engine.step import Computation
+from runner.pipeline import graphs
 from runner.tasks.objective import Objective
 from runner.tasks.scores import ClassScores, ValueScores
 from tests.support import TINY, quick, write_classes, write_pairs
@@ -183,3 +184,21 @@ def test_dropout_differs_between_steps_and_replicas_and_repeats_for_the_same():
         for step, replica in ((0, 0), (0, 0), (1, 0), (0, 1))
     ]
     assert losses[0] == losses[1] and len(set(losses)) == 3
+
+
+def test_fused_batch_norm_gives_the_gradients_and_statistics_of_keras(monkeypatch):
+    job = quick(*write_pairs(size=(6, 6)), *TINY, "batch.size=2")
+    batch = next(iter(job.dataset("train")))
+
+    def sums():
+        computation = Computation(job.plan)
+        state = {name: tf.constant(value) for name, value in computation.initial_state().items()}
+        traced = tf.function(lambda: computation.gradients(state, batch, 0, False), autograph=False)
+        return traced(), graphs.op_types(traced.get_concrete_function().graph.as_graph_def())
+
+    fused, ops = sums()
+    monkeypatch.setattr(fused_norm, "_is_plain", lambda _: False)
+    stock, stock_ops = sums()
+    assert "FusedBatchNormV3" in ops - stock_ops
+    for name in ("gradient", "buffers", "loss"):
+        np.testing.assert_allclose(fused[name], stock[name], atol=1e-4 * np.abs(stock[name]).max(), err_msg=name)
