@@ -18,6 +18,8 @@ from runner.findings import cause, refusal
 
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
 _TRANSFERS = 16
+CACHE_TAG = "CACHEDIR.TAG"
+_held: dict[Path, IO[bytes]] = {}
 
 
 def is_remote(location: str) -> bool:
@@ -34,16 +36,21 @@ def local_cache(cache_dir: str) -> Path:
     return Path(default_cache_dir() if is_remote(cache_dir) else cache_dir)
 
 
-_held: dict[Path, IO[bytes]] = {}
+def cache_folder(cache: Path, name: str, hold: bool = False) -> Path:
+    """A part of the cache. With `hold`, it counts as in use until this process ends.
 
-
-def hold(folder: Path) -> None:
-    """Marks a part of the cache as used now, and as in use until this process ends."""
+    Only a folder that is made here gets the tag without which `runner cache` leaves it alone, as the user may
+    have one of the same name.
+    """
+    folder, tag = cache / name, cache / name / CACHE_TAG
     with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        if folder not in _held:
-            _held[folder] = (folder / ".in-use").open("ab")
-        os.utime(folder)
+        folder.mkdir(parents=True)
+        tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")  # which backup tools know too
+    with contextlib.suppress(OSError):
+        if hold and folder not in _held:
+            _held[folder] = tag.open("rb")
+        os.utime(tag)
+    return folder
 
 
 @contextlib.contextmanager
@@ -174,8 +181,7 @@ def delete(url: str) -> None:
 
 def mirror_path(url: str, cache: Path) -> Path:
     """Where the local copy of `url` lives. The bucket's layout is kept, so names and splits are too."""
-    hold(cache / "remote")
-    return cache / "remote" / url.replace("://", "/", 1).rstrip("/")
+    return cache_folder(cache, "remote", hold=True) / url.replace("://", "/", 1).rstrip("/")
 
 
 def localize(location: str, cache: Path) -> str:

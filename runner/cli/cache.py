@@ -17,14 +17,14 @@ from runner.pipeline.records import MANIFEST
 from runner.text import readable_bytes
 
 _KINDS = {
-    "prepared/*": "prepared data, incomplete",
+    "prepared": "prepared data, incomplete",
     "surveys": "surveys",
     "unpacked": "unpacked arrays and records",
     "datasets": "Keras's data sets",
     "remote": "copies of remote files",
     "staging": "working copies of runs in buckets",
     "compiled": "TPU compiler results",
-    "tpu-environment-*": "the TPU compiler",
+    "tpu-environments": "the TPU compiler",
 }
 
 
@@ -32,11 +32,17 @@ def _size(path: Path) -> int:
     return sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
 
 
-def _entries(root: Path) -> Iterator[tuple[Path, str]]:
-    for pattern, name in _KINDS.items():
-        for folder in filter(Path.is_dir, sorted(root.glob(pattern))):
-            manifest = folder / MANIFEST
-            yield folder, storage.read_json(manifest)["description"] if manifest.exists() else name
+def _entries(root: Path) -> Iterator[tuple[Path, str, float]]:
+    """Each part that can be removed by itself, with what it is and when it was last used."""
+    for name, description in _KINDS.items():
+        tag = root / name / storage.CACHE_TAG
+        if tag.exists() and name != "prepared":
+            yield root / name, description, tag.stat().st_mtime
+        elif tag.exists():
+            for folder in filter(Path.is_dir, sorted((root / name).iterdir())):
+                manifest = folder / MANIFEST
+                described = storage.read_json(manifest)["description"] if manifest.exists() else description
+                yield folder, described, folder.stat().st_mtime
 
 
 def _is_in_use(folder: Path) -> bool:
@@ -51,10 +57,10 @@ def _is_in_use(folder: Path) -> bool:
 def cache(arguments: Namespace, console: Console) -> None:
     root = storage.local_cache(cache_dir(read_config(arguments, console)))
     cutoff, total, rows = time.time() - 86400 * arguments.older_than, 0, []
-    for path, description in _entries(root):
-        used, size = path.stat().st_mtime, _size(path)
+    for path, description, used in _entries(root):
         if used > cutoff:
             continue
+        size = _size(path)
         if arguments.clear and _is_in_use(path):
             description, size = f"kept, as a job is using it: {description}", 0
         elif arguments.clear:

@@ -21,9 +21,8 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
         show_config(sweep.config, arguments, console)
     console.findings(sweep.example.findings)
     with open_study(sweep, arguments.fresh) as study, summary.parent_run(sweep, study, console) as parent:
-        console.say(
-            f"{'up to ' * (not is_grid)}{counted(sweep.trials, 'trial')} in {study.folder}, ranked by {sweep.metric}"
-        )
+        trials = ("" if is_grid else "up to ") + counted(sweep.trials, "trial")
+        console.say(f"{trials} in {study.folder}, ranked by {sweep.metric}")
         run_trials(sweep, study, parent, console)
         summary.write_summary(sweep, study)
     outcomes = study.ranked()
@@ -31,8 +30,8 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
     if outcomes[0].state != "finished":
         raise TrainingFailed(f"no trial finished; each has a {LOG} in {study.folder}")
     if arguments.json:
-        trials = [each._asdict() for each in outcomes]
-        console.emit({"ok": True, "dir": str(study.folder), "metric": sweep.metric, "trials": trials})
+        ranked = [each._asdict() for each in outcomes]
+        console.emit({"ok": True, "dir": str(study.folder), "metric": sweep.metric, "trials": ranked})
     console.say(f"best job: {study.folder / summary.BEST}")
 
 

@@ -21,7 +21,7 @@ from runner.data.sample import Pixels, Sample
 from runner.findings import refusal
 from runner.parallel import chunks, in_threads
 from runner.progress import Progress
-from runner.storage import digest, replacing
+from runner.storage import cache_folder, digest, replacing
 from runner.text import counted
 
 _FORMAT = 3
@@ -66,7 +66,7 @@ def survey(samples: Sequence[Sample], request: Request, progress: Progress) -> l
     data = request.data
     settings = (_FORMAT, request.task, data.pages, data.nodata, data.target_nodata, threshold_of(data))
     places = (data.images, data.targets, data.root, data.manifest, data.files, data.dataset)
-    path = request.cache / "surveys" / f"{digest(settings, places)}.jsonl"
+    path = cache_folder(request.cache, "surveys") / f"{digest(settings, places)}.jsonl"
     known = _load(path, request.task)
     stamps = [stamp_of(sample) for sample in samples]
     pending = [(stamp, sample) for stamp, sample in zip(stamps, samples, strict=True) if stamp not in known]

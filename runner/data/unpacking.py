@@ -4,13 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.data.sample import file_stamp
-from runner.storage import digest, hold, replacing
+from runner.storage import cache_folder, digest, replacing
 
 
 def derived(source: str, purpose: str, cache: Path, write: Callable[[Path], object]) -> Path:
     """A file made from `source` by `write`, once for each version of `source`."""
-    hold(cache / "unpacked")
-    target = cache / "unpacked" / digest(file_stamp(source), purpose)
+    target = cache_folder(cache, "unpacked", hold=True) / digest(file_stamp(source), purpose)
     if not target.exists():
         with replacing(target) as scratch:
             write(scratch)

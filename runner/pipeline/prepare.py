@@ -37,7 +37,7 @@ def prepare(
     key = storage.digest(
         _FORMAT, training, content, plan.bands, plan.geometry, labels, plan.target and plan.target.bands
     )
-    folder = storage.local_cache(cache_dir) / "prepared" / key
+    folder = storage.cache_folder(storage.local_cache(cache_dir), "prepared") / key
     remote = f"{cache_dir.rstrip('/')}/prepared/{key}" if storage.is_remote(cache_dir) else None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -36,8 +36,7 @@ def claim(config: JobConfig, identity: Identity, fresh: bool, progress: Progress
     """Yields the locked folder: new, unfinished, or at an explicit `output.dir` also finished."""
     explicit = config.output.dir
     for location in [explicit] if explicit else default_locations(config, identity):
-        staging = storage.local_cache(cache_dir(config)) / "staging" / storage.digest(location)
-        folder = RunFolder(location, staging)
+        folder = RunFolder(location, _working_copy(location, config))
         with contextlib.ExitStack() as stack:
             if not _lock(folder, stack):
                 if explicit:
@@ -61,6 +60,12 @@ def claim(config: JobConfig, identity: Identity, fresh: bool, progress: Progress
                 storage.remove(leftover)
             yield folder
             return
+
+
+def _working_copy(location: str, config: JobConfig) -> Path | None:
+    if not storage.is_remote(location):
+        return None
+    return storage.cache_folder(storage.local_cache(cache_dir(config)), "staging") / storage.digest(location)
 
 
 def _lock(folder: RunFolder, stack: contextlib.ExitStack) -> bool:

@@ -85,11 +85,8 @@ def _verdict(plan: Plan, topology: str, config: JobConfig, progress: Progress) -
         for file in sorted((Path(__file__).parent.parent / part).glob("*.py"))
     ]
     described = plan.model_dump(mode="json", include=shaping | {"replicas", "layout", "precision"})
-    path = (
-        storage.local_cache(cache_dir(config))
-        / "compiled"
-        / f"{storage.digest(described, code, own, topology, environment.pins())}.json"
-    )
+    folder = storage.cache_folder(storage.local_cache(cache_dir(config)), "compiled")
+    path = folder / f"{storage.digest(described, code, own, topology, environment.pins())}.json"
     if not path.exists():
         python = environment.tpu_python(progress)
         progress.say(f"compiling batch.size={plan.batch_size} for a {plan.device.type}")

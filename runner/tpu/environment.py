@@ -41,14 +41,13 @@ def tpu_python(progress: Progress) -> str:
         return given
     if importlib.util.find_spec("libtpu") and importlib.util.find_spec("jax"):
         return sys.executable
-    folder = Path(default_cache_dir()) / f"tpu-environment-{storage.digest(pins())[:8]}"
+    folder = storage.cache_folder(Path(default_cache_dir()), "tpu-environments", hold=True) / storage.digest(pins())[:8]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():
             progress.say(f"installing the TPU compiler into {folder}, once (about 3 GB)")
             _install(folder, progress)
             (folder / "complete").touch()
-    storage.hold(folder)
     return str(folder / "bin" / "python")
 
 

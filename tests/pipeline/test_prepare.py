@@ -92,3 +92,9 @@ def test_unpacked_data_stays_while_a_job_that_read_it_lives():
     for name in ("cache", "unused"):
         assert run(["cache", f"cache.dir={name}", "--clear"]) == 0
     assert Path("cache/unpacked").exists() and not Path("unused/unpacked").exists()
+
+
+def test_clearing_leaves_the_users_own_folders_of_the_same_names():
+    quick(*write_pairs("datasets"), "cache.dir=.")
+    assert run(["cache", "cache.dir=.", "--clear"]) == 0
+    assert len(list(Path("datasets/images").iterdir())) == 20 and not Path("surveys").exists()

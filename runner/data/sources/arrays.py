@@ -17,7 +17,7 @@ from runner.data.listing import Listed, Request, list_files, split_among
 from runner.data.sample import SPLITS, Sample, file_stamp
 from runner.filetypes import is_array_name
 from runner.findings import refusal
-from runner.storage import hold, replacing
+from runner.storage import cache_folder, replacing
 from runner.text import counted
 
 _ROLE_WORDS = {
@@ -206,8 +206,7 @@ def _labels(array: _Array) -> list[str]:
 
 
 def _keras_set(name: str, cache: Path) -> Path:
-    hold(cache / "datasets")
-    path = cache / "datasets" / f"{name}.npz"
+    path = cache_folder(cache, "datasets", hold=True) / f"{name}.npz"
     if not path.exists():
         with replacing(path) as scratch:
             done = subprocess.run([sys.executable, "-c", _DOWNLOAD, name, scratch], capture_output=True, text=True)
