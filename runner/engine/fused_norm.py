@@ -10,11 +10,11 @@ import keras
 import tensorflow as tf
 
 Tensor = Any
-BatchNorm = keras.layers.BatchNormalization
+Layer = Any
 
 
 @contextlib.contextmanager
-def fusing(norms: Sequence[BatchNorm]) -> Iterator[None]:
+def fusing(norms: Sequence[Layer]) -> Iterator[None]:
     """Only while a step is traced, so the model that is exported has stock layers."""
     plain = [each for each in norms if _is_plain(each)]
     for layer in plain:
@@ -26,15 +26,16 @@ def fusing(norms: Sequence[BatchNorm]) -> Iterator[None]:
             del vars(layer)["call"]
 
 
-def _is_plain(layer: BatchNorm) -> bool:
+def _is_plain(layer: Layer) -> bool:
     has_extras = layer.synchronized or getattr(layer, "renorm", False) or "call" in vars(layer)
-    return type(layer) is BatchNorm and layer.axis in (-1, 3) and layer.scale and layer.center and not has_extras
+    is_stock = type(layer) is keras.layers.BatchNormalization
+    return is_stock and layer.axis in (-1, 3) and layer.scale and layer.center and not has_extras
 
 
-def _call(layer: BatchNorm, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+def _call(layer: Layer, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
     fits = inputs.dtype == tf.float32 and inputs.shape.rank == 4 and inputs.shape.is_fully_defined()
     if not (training and layer.trainable and fits and mask is None):
-        return BatchNorm.call(layer, inputs, training, mask)
+        return type(layer).call(layer, inputs, training, mask)
     outputs, mean, unbiased, *_ = tf.raw_ops.FusedBatchNormV3(
         x=inputs,
         scale=tf.convert_to_tensor(layer.gamma),
