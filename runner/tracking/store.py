@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from runner.findings import JobError, cause, refusal
 
 _SECONDS_TO_ANSWER = 8
 _SQLITE = "sqlite:///"
+_makers: dict[Path, "subprocess.Popen[bytes]"] = {}
 
 
 def tracking_uri(config: TrackingConfig) -> str:
@@ -44,7 +44,11 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
 
     try:
         if file := sqlite_file(uri):
-            with _locked_database(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            # Processes that create a database together leave it unusable.
+            with FileLock(f"{file}.lock"):
+                if not _has_content(file):
+                    _create_database(file)
                 return connect()
         return _within(_SECONDS_TO_ANSWER if uri.startswith("http") else 60, connect)
     except JobError:
@@ -55,44 +59,41 @@ def open_store(uri: str, experiment: str) -> tuple[Any, str]:
 
 
 @contextlib.contextmanager
-def creating_store(config: TrackingConfig) -> Iterator[None]:
-    """While the block runs, another process makes the SQLite store if there is none, which takes seconds.
-
-    If that fails, `open_store` tries again and says why.
-    """
+def getting_ready(config: TrackingConfig) -> Iterator[None]:
+    """A new SQLite store takes seconds to make, so another process starts on it. Only `open_store` writes it."""
     file = None if config.offline or cores() == 1 else sqlite_file(tracking_uri(config))
     if file is None or _has_content(file):
         yield
         return
     command = [*module_command(__name__), str(file)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        yield
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as _makers[file]:
+        try:
+            yield
+        finally:
+            _makers.pop(file, None)
 
 
 def _has_content(file: Path) -> bool:
     return os.path.isfile(file) and file.stat().st_size > 0
 
 
-@contextlib.contextmanager
-def _locked_database(file: Path) -> Iterator[None]:
-    """Processes that create a database together leave it unusable."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{file}.lock"):
-        if not _has_content(file):
-            _create_database(file)
-        yield
-
-
 def _create_database(file: Path) -> None:
     """Made elsewhere and moved into place, so that a kill never leaves half a schema."""
+    maker = _makers.pop(file, None)
+    content = maker.communicate()[0] if maker else b""
+    is_made = maker and maker.returncode == 0 and content.startswith(b"SQLite format 3")
+    with storage.replacing(file) as scratch:
+        scratch.write_bytes(content if is_made else _empty_database(file))
+
+
+def _empty_database(file: Path) -> bytes:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     # The schema takes hundreds of commits, which are much faster in memory.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
         store = SqlAlchemyStore(f"{_SQLITE}{folder}/new.db", (file.parent / "mlartifacts").as_uri())
         store.engine.dispose()
-        with storage.replacing(file) as scratch:
-            shutil.copyfile(f"{folder}/new.db", scratch)
+        return Path(folder, "new.db").read_bytes()
 
 
 def _experiment_id(client: Any, name: str, database: Path | None) -> str:
@@ -129,5 +130,4 @@ def _within(seconds: float, function: Any) -> Any:
 
 
 if __name__ == "__main__":
-    with _locked_database(Path(sys.argv[1])):
-        pass
+    sys.stdout.buffer.write(_empty_database(Path(sys.argv[1])))

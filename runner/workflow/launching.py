@@ -16,16 +16,20 @@ from runner.findings import Finding, JobError
 from runner.progress import Progress
 from runner.runs.folder import RunFolder
 from runner.stopping import EXIT_INTERRUPTED, Interrupted, TrainingFailed
-from runner.tracking.store import creating_store, tracking_uri
+from runner.tracking.store import getting_ready, tracking_uri
 from runner.workflow.checking import Checked, check_fully
 
 
 def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
+    # Importing TensorFlow keeps only one core busy. The chief alone logs to MLflow.
+    with contextlib.nullcontext() if job.machine.cluster.rank else getting_ready(job.config.tracking):
+        return _launch(job, fresh, progress)
+
+
+def _launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
     if job.plan.device.kind == "tpu":
         tpu_setup.prepare_environment(job.plan.device, job.config.device.name)
-    # The import keeps only one core busy. The chief alone logs to MLflow.
-    with contextlib.nullcontext() if job.machine.cluster.rank else creating_store(job.config.tracking):
-        import_tensorflow()
+    import_tensorflow()
     from runner.engine import devices
     from runner.engine.team import Team
     from runner.workflow.training import train
