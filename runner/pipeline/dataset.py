@@ -78,21 +78,20 @@ class Feed:
         steps = tf.data.Dataset.from_tensor_slices(tuple(map(share.take, (order.positions, order.slots, order.real))))
         if self._held:
             return steps.map(_plain(lambda _, slots, real: (slots, real, ())))
-        per_window = order.window
         windows = tuple(
             tf.data.FixedLengthRecordDataset(
                 tf.gather(self.records.paths(name, self._remote), order.shards), column.bytes, buffer_size=1 << 18
-            ).batch(per_window * batch)
+            ).batch(order.window * batch)
             for name, column in layout.columns.items()
         )
 
         def batches_in(window: Any, its_steps: Any) -> Dataset:
             def pick(positions: Tensor, slots: Tensor, real: Tensor) -> Any:
-                return (slots, real, tuple(tf.gather(column, positions % (per_window * batch)) for column in window))
+                return (slots, real, tuple(tf.gather(column, positions % (order.window * batch)) for column in window))
 
             return tf.data.Dataset.from_tensor_slices(its_steps).map(_plain(pick))
 
-        return tf.data.Dataset.zip(windows, steps.batch(per_window)).prefetch(1).flat_map(_plain(batches_in))
+        return tf.data.Dataset.zip(windows, steps.batch(order.window)).prefetch(1).flat_map(_plain(batches_in))
 
     def _finish(self, slots: Tensor, real: Tensor, raw: Any, *, draws: augment.Draws | None = None) -> Any:
         plan, columns = self.plan, self.records.layout.columns.values()

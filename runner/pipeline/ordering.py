@@ -46,13 +46,8 @@ def _padded(count: int, batch: int) -> tuple[Tensor, Tensor]:
 
 def evaluation_order(layout: Layout, batch: int) -> Order:
     positions, real = _padded(layout.count, batch)
-    return Order(
-        tf.range(len(layout.shards("x"))),
-        positions,
-        positions,
-        real,
-        _window_steps(layout, batch, _EVALUATION_WINDOW_BYTES),
-    )
+    window = _window_steps(layout, batch, _EVALUATION_WINDOW_BYTES)
+    return Order(tf.range(len(layout.shards("x"))), positions, positions, real, window)
 
 
 def training_order(layout: Layout, plan: Plan, epoch: Tensor) -> Order:

@@ -45,7 +45,8 @@ def plan_batching(
         multiple > device.replicas
     )
     must_fit = drop and typed_steps in ("auto", 0)
-    if size > samples and must_fit and config.batch.size != "auto":
+    is_too_large = size > samples and must_fit and config.batch.size != "auto"
+    if is_too_large:
         message = f"batch.size={size} is larger than the {counted(samples, 'training sample')}, and {cause}"
         fix = f"set batch.size={most}, the largest multiple of {units} that fits"
         findings.error("steps-zero", message, fix if most else f"set batch.size={multiple} train.steps_per_epoch=1")
@@ -65,7 +66,7 @@ def plan_batching(
     elif typed_steps != "auto":
         per_epoch = per_epoch if typed_steps == steps else typed_steps * size
         steps, reasons["steps_per_epoch"] = typed_steps, "declared"
-    if per_epoch > samples and (typed_steps != "auto" or config.batch.size == "auto"):
+    if per_epoch > samples and not is_too_large:
         findings.note("data-repeats", f"an epoch takes {per_epoch:,} samples from {samples:,}, so the data repeats")
 
     epochs, reasons["epochs"] = config.train.epochs, "declared"

@@ -42,7 +42,6 @@ def tpu_python(progress: Progress) -> str:
     if importlib.util.find_spec("libtpu") and importlib.util.find_spec("jax"):
         return sys.executable
     folder = storage.cache_folder(Path(default_cache_dir()), "tpu-environments", hold=True) / storage.digest(pins())[:8]
-    folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():
             progress.say(f"installing the TPU compiler into {folder}, once (about 3 GB)")
