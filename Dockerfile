@@ -1,4 +1,4 @@
-# docker build --target cpu|gpu|tpu --tag runner .
+# docker build --target cpu|gpu|tpu|tpu-jax --tag runner .
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS base
@@ -19,6 +19,15 @@ COPY runner /src/runner
 RUN pip wheel --no-deps --wheel-dir /wheel /src
 
 # The lists are complete, so pip resolves nothing. They come first, so that a change to the code keeps their layer.
+# This one runs JAX, on every TPU and on slices of several hosts.
+FROM base AS tpu-jax
+COPY requirements/tpu-jax.txt /opt/requirements.txt
+RUN pip install --no-deps --requirement /opt/requirements.txt
+COPY --from=wheel /wheel /opt/wheel
+RUN pip install --no-deps /opt/wheel/*.whl
+USER 1000
+
+# TensorFlow, on one host from v2 to v5p.
 FROM base AS tpu
 COPY requirements/tpu.txt /opt/requirements.txt
 RUN pip install --no-deps --requirement /opt/requirements.txt

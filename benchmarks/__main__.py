@@ -9,6 +9,7 @@ from pathlib import Path
 
 BENCHMARKS = {
     "input": "input_speed:input_speed",
+    "host": "input_speed:for_a_tpu",
     "unet": "training_speed:against_keras",
     "loop": "training_speed:loop_overhead",
     "cold": "commands:five_epochs_from_cold",
@@ -18,7 +19,11 @@ BENCHMARKS = {
     "quality": "quality:defaults",
     "minutes": "quality:in_half_the_time",
     "denoise": "quality:denoising",
+    "weights": "quality:class_weights",
     "standard": "quality:standard_preset",
+    "jax": "engines:steps",
+    "engines": "engines:scores",
+    "compile": "engines:compiling",
     "files": "scale:many_files",
     "scene": "scale:large_scene",
     "polygons": "scale:many_polygons",

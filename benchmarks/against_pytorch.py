@@ -40,14 +40,13 @@ def speed(folder, rounds):
     engine = load_engine()
     from runner.inference.predictor import Predictor
     from runner.inference.serving import serving_module
-    from runner.pipeline.tokens import tokenizer
     from runner.workflow.check import finish_plan
     from runner.workflow.train.session import loader_for
 
     job = finish_plan(_job(folder)._checked)
     plan, tile = job.plan, np.zeros((1, 512, 512, 3), np.uint8)
     step = engine.step(plan)
-    tokens_of, predictor = tokenizer(step.network, plan), Predictor(plan, serving_module(step.network, plan))
+    tokens_of, predictor = engine.tokenizer(step), Predictor(plan, serving_module(step.network, plan))
     trainer = engine.trainer(step, engine.connect(plan.device, job.config.device, job.machine.cluster))
     batches = trainer.batches(loader_for(job, job.splits, "train", plan, Progress(), tokens_of), 0)
     works = {

@@ -1,5 +1,7 @@
 """Images per second out of the input pipeline."""
 
+import itertools
+import statistics
 import time
 
 import runner
@@ -45,3 +47,18 @@ def input_speed(folder, rounds):
     report("input from memory, against serial py_function", found["memory"], found["serial"], "images/s", "≥ 100×")
     report("input from disk, against serial py_function", found["disk"], found["serial"], "images/s", "≥ 40×")
     report("augmented from disk, against tuned TFRecords", found["augmented"], found["tuned"], "images/s", "≥ 1.0×")
+
+
+def for_a_tpu(folder, rounds):
+    """The figure that `check --compile` multiplies by the cores of a TPU's host."""
+    from runner.workflow.check import finish_plan
+    from runner.workflow.input_rate import images_per_core_second
+
+    job = [*data.tiff_job(data.tiffs(folder, 300)), "device.type=v5e-8", "model.encoder=null"]
+    for side, preset in itertools.product((128, 256, 512), ("quick", "standard")):
+        ready = finish_plan(runner.load(None, [*job, f"data.size={side}", f"train.preset={preset}"])._checked)
+        rates = [images_per_core_second(ready.plan, ready.splits["train"], ready.options) for _ in range(rounds)]
+        print(
+            f"{side}×{side}, augmented as in {preset}: {statistics.median(rates):,.0f} images/s for each core",
+            flush=True,
+        )

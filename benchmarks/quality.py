@@ -86,6 +86,10 @@ def standard_preset(folder, rounds):
     _train(_job(folder, "naip"), "miou", "above quick's", "train.preset=standard")
 
 
+def class_weights(folder, rounds):
+    _train(_job(folder, "facades"), "miou", "none", "train.class_weights=auto")
+
+
 def denoising(folder, rounds):
     rng, root = np.random.default_rng(0), folder / "denoising"
     for file in sorted(Path(os.environ["RUNNER_TEST_DATA"], "facades").glob("*/*.jpg")):

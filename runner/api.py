@@ -16,7 +16,7 @@ from runner.findings import Finding, choose_from, refusal
 from runner.inference.inputs import rasters_of
 from runner.plan.types import Draft, Plan
 from runner.runs.folder import RESULT, RunFolder
-from runner.support.environment import import_tensorflow
+from runner.support.environment import import_frameworks
 from runner.support.progress import Progress
 from runner.workflow.check import (
     Checked,
@@ -85,7 +85,7 @@ class Job:
         """Trains, or resumes. Raises `Interrupted` after a signal, and `TrainingFailed` on a NaN loss."""
         from runner.workflow.train.launch import launch
 
-        return Run(launch(self._checked, fresh, Progress()))
+        return Run(launch(self._checked, fresh, Progress()).folder)
 
 
 def open_run(directory: str | os.PathLike[str]) -> "Run":
@@ -121,7 +121,7 @@ class Run:
 
     @functools.cached_property
     def _model(self) -> "Ensemble":
-        import_tensorflow()
+        import_frameworks()
         from runner.inference.ensemble import Ensemble
         from runner.inference.predictor import Predictor
 

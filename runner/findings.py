@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -118,6 +119,6 @@ def choose_from(word: object, choices: Sequence[str], prefix: str = "") -> str:
 
 
 def cause(error: BaseException) -> str:
-    """One line about an exception from a library or from the user's code."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    """One line about an exception from a library or from the user's code, without the colours that Keras adds."""
+    lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines() if line.strip()]
     return f"{type(error).__name__}: {' '.join(lines[:3])[:400]}"

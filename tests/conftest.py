@@ -5,7 +5,7 @@ import pytest
 import runner  # noqa: F401 (sets TensorFlow's and MLflow's variables before either is imported)
 
 # No test may reach a cloud, telemetry or metadata address, or the developer's own settings.
-os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TPU_SKIP_MDS_QUERY="1")
+os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
 # XLA takes half a minute to optimise even a tiny step for the CPU.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 for name in ("MLFLOW_TRACKING_URI", "TF_CONFIG", "TPU_NAME", "TPU_ACCELERATOR_TYPE"):

@@ -61,10 +61,10 @@ def at_epoch(epoch, logs):
     order = json.load(open("kill.json")) if os.path.exists("kill.json") else None
     if order and epoch >= order["epoch"]:
         os.remove("kill.json")
-        threading.Timer(order["delay"], os.kill, (order["pid"], order["signal"])).start()
+        threading.Timer(order["delay"], os.killpg, (order["pid"], order["signal"])).start()
 """
 
 
 def kill_during_training(process, epoch, number, delay=0.0):
-    """Orders the KILLER callback to send a signal. From outside, a tiny run could end before it arrived."""
+    """Orders the KILLER callback to signal the process's group. From outside, a tiny run could end first."""
     write_json(Path("kill.json"), {"pid": process.pid, "epoch": epoch, "signal": number, "delay": delay})

@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from runner.support import hardware
-from tests.support import ROOT, finding, fix_of, quick, refused, write_pairs
+from tests.support import ROOT, finding, fix_of, quick, write_pairs
 
 CARDS = [("A100", (8, 0), "GPU-aaa"), ("T4", (7, 5), "GPU-bbb")]
 
@@ -89,10 +89,10 @@ def test_a_tpu_vm_is_known_by_its_chips(chips, device, subsystem, name):
     assert quick(*write_pairs()).plan.device.type == name
 
 
-def test_a_tpu_that_tensorflow_cannot_drive_is_refused_until_the_cpu_is_declared():
+def test_a_tpu_that_tensorflow_cannot_drive_gets_jax():
     plug_in(4, vendor="0x1ae0", device="0x006f")
-    found = refused("device-type", *write_pairs())
-    assert "v6e-4" in found.message and quick(*write_pairs(), *fix_of(found)).plan.device.kind == "cpu"
+    plan = quick(*write_pairs()).plan
+    assert (plan.device.type, plan.replicas, plan.model_dump()["engine"]) == ("v6e-4", 4, "jax")
 
 
 def test_a_card_newer_than_tensorflows_kernels_is_warned_of_and_the_pins_serve_the_oldest():

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from runner.cli.main import run
+from runner.engine.offline import largest_that_fits
 from runner.engine.tensorflow.offline import environment
-from runner.engine.tensorflow.offline.check import largest_that_fits
 from runner.support.progress import Progress
 from tests.encoders import as_the_default
 from tests.support import ROOT, TINY, quick, result_of, write_pairs

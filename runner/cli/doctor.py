@@ -28,6 +28,7 @@ def _trial_rows(trial: dict[str, Any]) -> list[tuple[str, str]]:
     xla = "with XLA" if trial["jit"] else "without XLA"
     shape = "×".join(map(str, trial["input_shape"]))
     rows = [
+        ("engine", trial["engine"]),
         ("trained on", f"{trial['replicas']} × {trial['kind']}, {trial['precision']}, {trial['layout']}, {xla}"),
         ("speed", f"{trial['images_per_second']:,.1f} images/s of {shape}, in batches of {trial['batch_size']}"),
     ]

@@ -28,9 +28,9 @@ def check(arguments: Namespace, console: Console) -> None:
     check_writable(job)
     if not job.machine.gpus:  # on a GPU the step is also timed
         compile_quickly()
-    memory = seconds = None
+    compiled = seconds = None
     if arguments.compile:
-        job, memory = check_with_compiler(job, console)
+        job, compiled = check_with_compiler(job, console)
     elif not arguments.quick:
         job = check_fully(job)
         from runner.workflow.estimate import seconds_to_train
@@ -38,13 +38,13 @@ def check(arguments: Namespace, console: Console) -> None:
         seconds = seconds_to_train(job)
     if arguments.json:
         findings = [finding.as_json() for finding in job.findings]
-        compiled = {"compile": memory._asdict()} if memory else {}
+        more = {"compile": compiled._asdict()} if compiled else {}
         plan = job.plan.model_dump(mode="json")
-        console.emit({"ok": True, "findings": findings, "plan": plan, "estimated_seconds": seconds, **compiled})
+        console.emit({"ok": True, "findings": findings, "plan": plan, "estimated_seconds": seconds, **more})
         return
     show_plan(job, console)
-    if memory:
-        needed, limit = readable_bytes(memory.hbm_bytes), readable_bytes(memory.hbm_limit_bytes)
+    if compiled:
+        needed, limit = readable_bytes(compiled.hbm_bytes), readable_bytes(compiled.hbm_limit_bytes)
         console.say(f"compiled for a {job.plan.device.type}: each device needs {needed} of {limit}")
     if seconds:
         console.say(f"on this machine it should take about {readable_duration(seconds)}")
@@ -74,14 +74,13 @@ def train(arguments: Namespace, console: Console) -> None:
         return
     job = read_job(arguments, console)
     from runner.runs.folder import REPORT
-    from runner.support.progress import Progress
     from runner.workflow.train.launch import launch
 
-    if job.machine.cluster.rank:
-        launch(job, arguments.fresh, Progress())
+    if not job.machine.cluster.rank:
+        show_plan(job, console)
+    folder, is_chief = launch(job, arguments.fresh, console)
+    if not is_chief:
         return
-    show_plan(job, console)
-    folder = launch(job, arguments.fresh, console)
     result = folder.finished_result()
     if arguments.json:
         console.emit({"ok": True, "dir": str(folder), **result})

@@ -8,7 +8,7 @@ from runner.cli.showing import show_metrics
 from runner.findings import Finding, refusal
 from runner.runs.folder import PLAN, REPORT, RunFolder
 from runner.support import storage
-from runner.support.environment import import_tensorflow
+from runner.support.environment import import_frameworks
 from runner.support.text import counted
 from runner.tracking import mirror
 from runner.workflow.evaluate import evaluate_run, stored_config
@@ -50,7 +50,7 @@ def predict(arguments: Namespace, console: Console) -> None:
     folders = [RunFolder.existing(location) for location in runs]
     if not inputs:
         raise refusal("usage", "there is nothing to predict for", "give a file, folder or glob after the run folder")
-    import_tensorflow()
+    import_frameworks()
     from runner.inference.outputs import Wanted
     from runner.workflow.predict import predict_runs
 

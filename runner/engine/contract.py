@@ -1,6 +1,8 @@
 """What a framework has to provide to train. All policy lies outside it, in `step`, `update` and `loop`."""
 
 import abc
+import io
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
     from runner.engine.step import TrainStep
     from runner.pipeline.loader import Loader
+    from runner.pipeline.tokens import Tokenizer
 
 HostBatch = tuple[np.ndarray, ...]  # x, y and weight
 
@@ -62,13 +65,26 @@ class ProcessGroup(abc.ABC):
     def barrier(self) -> None:
         self.any(False)
 
-    @abc.abstractmethod
     def broadcast(self, message: Any = None, arrays: Arrays | None = None) -> tuple[Any, Arrays]:
         """The chief's JSON message and arrays, in every process. So workers need no shared disk."""
+        if self.cluster.workers == 1:
+            return message, arrays or {}
+        packed = io.BytesIO()
+        if self.is_chief:
+            np.savez(packed, json.dumps(message), **arrays or {})  # type: ignore[arg-type]
+        found = dict(np.load(io.BytesIO(self.broadcast_bytes(packed.getvalue()))))
+        return json.loads(found.pop("arr_0").item()), found
+
+    @abc.abstractmethod
+    def broadcast_bytes(self, content: bytes) -> bytes:
+        """The chief's. The others give none."""
 
     @abc.abstractmethod
     def together(self) -> AbstractContextManager[None]:
         """Turns the loss of a process into `Interrupted`."""
+
+    def close(self) -> None:  # noqa: B027 (TensorFlow's workers just leave)
+        """The job is over, whatever its outcome."""
 
 
 class Steps(NamedTuple):
@@ -123,11 +139,12 @@ class Trainer(abc.ABC):
         return metrics
 
 
-class Memory(NamedTuple):
-    """Per device."""
+class Compiled(NamedTuple):
+    """What a TPU's compiler says of each device."""
 
     hbm_bytes: int
     hbm_limit_bytes: int
+    least_step_seconds: float | None = None  # at the full speed of its memory and arithmetic
 
 
 class AlreadyStarted(Exception):
@@ -159,6 +176,10 @@ class Engine(abc.ABC):
     def trainer(self, step: "TrainStep", group: ProcessGroup) -> Trainer: ...
 
     @abc.abstractmethod
+    def tokenizer(self, step: "TrainStep") -> "Tokenizer":
+        """Preprocessing and the frozen encoder, for a plan that stores tokens."""
+
+    @abc.abstractmethod
     def profiling(self, folder: Path) -> AbstractContextManager[None]:
         """Records a profile of the steps within."""
 
@@ -171,5 +192,5 @@ class Engine(abc.ABC):
         """Tries the step in the planned precision, layout and compiler, small, on this machine."""
 
     @abc.abstractmethod
-    def compile_offline(self, plan: Plan, config: JobConfig, progress: Progress) -> Memory:
+    def compile_offline(self, plan: Plan, config: JobConfig, progress: Progress) -> Compiled:
         """Compiles it at full size for a TPU that is not there."""

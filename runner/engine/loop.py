@@ -69,6 +69,7 @@ class Loop:
         while loop_state.step < plan.total_steps and not loop_state.stopped:
             if self.group.any(self.stop_requested()):
                 self._save()
+                self.group.barrier()  # a worker that left now could take the chief with it
                 raise Interrupted(f"stopped after step {loop_state.step:,} of {plan.total_steps:,}")
             if batches is None:
                 batches = self.trainer.batches(train, first)

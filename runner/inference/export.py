@@ -31,7 +31,7 @@ def export(network: keras.Model, plan: Plan, folder: Path, progress: Progress) -
     module = serving_module(network, plan)
     with storage.replacing(folder / SAVED_MODEL) as scratch:
         # On a pod slice, files would otherwise be written by the first remote worker.
-        writer = "/job:localhost" if plan.device.hosts > 1 else None
+        writer = "/job:localhost" if plan.device.has_remote_hosts else None
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False, experimental_io_device=writer)
         tf.saved_model.save(module, str(scratch), signatures=module.serve, options=options)
     files = sorted(path for path in folder.rglob("*") if path.is_file())

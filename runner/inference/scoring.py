@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from runner.data.opening import Opener
 from runner.data.raster import ReadOptions, Window
@@ -58,7 +58,7 @@ def _sums(objective: Objective, batch: tuple[np.ndarray, ...], plan: Plan) -> di
     sums: dict[str, float] = defaultdict(float)
     pieces = _windows(batch, plan.geometry.size) if plan.dense else [batch]
     for piece in pieces:
-        for name, value in objective.sums(*map(tf.constant, piece)).items():
+        for name, value in objective.sums(*map(ops.convert_to_tensor, piece)).items():
             sums[name] += float(value)
     return sums
 

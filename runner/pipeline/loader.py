@@ -4,7 +4,8 @@ It holds no Python op.
 """
 
 import copy
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,27 +13,14 @@ import tensorflow as tf
 from runner.pipeline import augment, ordering
 from runner.pipeline.preprocess import preprocess
 from runner.pipeline.records import SAMPLE, TOKENS, Records
+from runner.pipeline.share import WHOLE, Share
 from runner.plan.types import Plan
 from runner.support.environment import cores
 from runner.support.tensor import Tensor
 
 Dataset = Any
 _CPU = "/device:CPU:0"
-_MOST_PARALLEL_BATCHES = 16
-
-
-class Share(NamedTuple):
-    """The slice of every batch that one worker takes."""
-
-    worker: int = 0
-    of: int = 1
-
-    def take(self, batches: Tensor) -> Tensor:
-        size = batches.shape[1] // self.of
-        return batches[:, self.worker * size : (self.worker + 1) * size]
-
-
-WHOLE = Share()
+_MOST_PARALLEL_BATCHES, _PARALLEL_READS = 16, 4
 
 
 class Loader:
@@ -40,7 +28,7 @@ class Loader:
 
     def __init__(self, records: Records, plan: Plan, memory_mib: int) -> None:
         self.records, self.plan = records, plan
-        self._remote = plan.device.hosts > 1
+        self._remote = plan.device.has_remote_hosts
         self._held = None
         if tf.config.list_physical_devices("GPU"):
             # It would rewrite a filter on the CPU to NCHW, which fails. The plan has chosen the model's layout.
@@ -87,12 +75,20 @@ class Loader:
             order = ordering.evaluation_order(self.records.layout, self.plan.pass_size)
             return _finished(self._raw_batches(order, share), self._finish)
 
+    def training_arrays(self, first_step: int, last_step: int, share: Share) -> Iterator[tuple[np.ndarray, ...]]:
+        yield from self.training(first_step, last_step, share).as_numpy_iterator()
+
+    def evaluation_arrays(self, share: Share) -> Iterator[tuple[np.ndarray, ...]]:
+        yield from self.evaluation(share).as_numpy_iterator()
+
     def _raw_batches(self, order: ordering.Order, share: Share) -> Dataset:
         """Elements are `(slots, real)`, and from disk also the bytes of each column."""
         layout, batch = self.records.layout, order.slots.shape[1]
         steps = tf.data.Dataset.from_tensor_slices(tuple(map(share.take, (order.positions, order.slots, order.real))))
         if self._held:
             return steps.map(_plain(lambda _, slots, real: (slots, real, ())))
+        if share.of > 1 and not self._remote:
+            return steps.map(_plain(self._read_slots), num_parallel_calls=_PARALLEL_READS, deterministic=True)
         windows = tuple(
             tf.data.FixedLengthRecordDataset(
                 tf.gather(self.records.paths(name, self._remote), order.shards), column.bytes, buffer_size=1 << 18
@@ -107,6 +103,22 @@ class Loader:
             return tf.data.Dataset.from_tensor_slices(its_steps).map(_plain(pick))
 
         return tf.data.Dataset.zip(windows, steps.batch(order.window)).prefetch(1).flat_map(_plain(batches_in))
+
+    def _read_slots(self, _: Tensor, slots: Tensor, real: Tensor) -> Any:
+        """Only these records. Were each worker to read whole windows, it would have to keep up with all of them."""
+        layout = self.records.layout
+
+        def read(name: str) -> Tensor:
+            paths, size = self.records.paths(name), layout.columns[name].bytes
+
+            def record(slot: Tensor) -> Dataset:
+                path, start = tf.gather(paths, slot // layout.per_shard), slot % layout.per_shard * size
+                return tf.data.FixedLengthRecordDataset(path, size, header_bytes=start, buffer_size=size).take(1)
+
+            records = tf.data.Dataset.from_tensor_slices(tf.cast(slots, tf.int64)).flat_map(_plain(record))
+            return records.batch(slots.shape[0], drop_remainder=True).get_single_element()
+
+        return slots, real, tuple(map(read, layout.columns))
 
     def _finish(self, slots: Tensor, real: Tensor, raw: Any, *, draws: augment.Draws | None = None) -> Any:
         plan, layout = self.plan, self.records.layout

@@ -90,7 +90,7 @@ def _seen_by_encoder(plan: Plan) -> object:
     if not plan.model.stores_tokens:
         return None
     code = [usercode.version_in_use(step.name) for step in plan.transforms if usercode.is_reference(step.name)]
-    return plan.model.encoder_digest, plan.scaling, plan.transforms, code, plan.precision
+    return plan.model.encoder_digest, plan.scaling, plan.transforms, code, plan.precision, plan.engine
 
 
 def check_room(needed: int, cache: Path) -> None:

@@ -33,7 +33,7 @@ def transform(images: Tensor, steps: Sequence[Component]) -> Tensor:
 def preprocess(images: Tensor, plan: Plan, lighting: tuple[Tensor, Tensor] | None = None) -> Tensor:
     """From selected bands at the model's size to the model's input."""
     (height, width), channels = images.shape[1:3], plan.channels
-    has_gaps = images.dtype.is_floating
+    has_gaps = tf.as_dtype(images.dtype).is_floating
     images = transform(tf.cast(images, tf.float32), plan.transforms)
 
     def along_row(values: Sequence[float]) -> np.ndarray:

@@ -4,27 +4,14 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from runner.pipeline.preprocess import preprocess
 from runner.pipeline.records import TOKENS, Layout, write_record
 from runner.plan.types import Plan
 from runner.support.progress import Progress
 
 _PIXELS_PER_CALL = 4 * 256**2
 Tokenizer = Callable[[np.ndarray], np.ndarray]  # from a batch of a record's `x`
-
-
-def tokenizer(network: keras.Model, plan: Plan) -> Tokenizer:
-    encoder = network.get_layer("encoder")
-
-    @tf.function(autograph=False, reduce_retracing=True)
-    def traced(x: tf.Tensor) -> tf.Tensor:
-        return tf.cast(encoder(preprocess(x, plan), training=False), tf.float16)
-
-    return lambda x: np.asarray(traced(x))
 
 
 def images_per_call(plan: Plan) -> int:

@@ -1,4 +1,4 @@
-"""Replicas, layout and precision, for the declared device whether or not this machine has it."""
+"""Engine, replicas, layout and precision, for the declared device whether or not this machine has it."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from runner.support import accelerators
 from runner.support.machine import Machine
 
 _ASSUMED_TPU = "v3-8"
-_TPU_STEPS_PER_CALL = 32
+# JAX holds a call's batches on the device, and so takes fewer.
+_TPU_STEPS_PER_CALL = {"tensorflow": 32, "jax": 8}
 MOST_REPLICAS_PER_WORKER = 256  # each is traced by itself, and no machine has more devices
 
 
@@ -17,15 +18,23 @@ def plan_device(config: JobConfig, machine: Machine, reasons: Reasons, findings:
     declared, workers = config.device, machine.cluster.workers
     kind = _kind(declared, machine, reasons, findings)
     name, replicas, hosts, capability = declared.type, workers, 1, 0.0
+    engine = _engine(declared, None, machine, reasons)
     reasons["replicas"] = "one for each worker" if workers > 1 else "one device"
     with findings.collecting():
         if kind == "tpu":
             tpu = _tpu(config, machine, findings)
+            engine = _engine(declared, tpu, machine, reasons)
             name, replicas, hosts = tpu.name, tpu.replicas, tpu.hosts
+            if engine == "jax":
+                workers = hosts
+                _check_for_jax(declared, tpu, machine, findings)
+            else:
+                _check_for_tensorflow(config, tpu, machine, findings)
             reasons["replicas"] = f"the devices of a {tpu.name}"
         elif kind == "gpu":
             capability = accelerators.gpu_type(name).capability if name else _detected_capability(machine, findings)
-            _warn_of_unbuilt_kernels(capability, findings)
+            if engine == "tensorflow":
+                _warn_of_unbuilt_kernels(capability, findings)
             replicas = workers * (len(machine.gpus) or 1)
             reasons["replicas"] = "every GPU found" if machine.gpus else "one GPU, as this machine has none to count"
     if declared.replicas != "auto":
@@ -39,8 +48,10 @@ def plan_device(config: JobConfig, machine: Machine, reasons: Reasons, findings:
 
     precision = _precision(declared, kind, capability, reasons, findings)
     layout = _layout(config, kind, capability, precision, reasons)
-    jit = _jit(declared, kind, layout, findings)
-    steps = {"tpu": _TPU_STEPS_PER_CALL}.get(kind, 1) if declared.steps_per_call == "auto" else declared.steps_per_call
+    jit = _jit(declared, kind, engine, layout, findings)
+    steps = declared.steps_per_call
+    if steps == "auto":
+        steps = _TPU_STEPS_PER_CALL[engine] if kind == "tpu" else 1
     return Device(
         kind=kind,
         type=name,
@@ -52,6 +63,7 @@ def plan_device(config: JobConfig, machine: Machine, reasons: Reasons, findings:
         jit=jit,
         steps_per_call=steps,
         deterministic=declared.deterministic,
+        engine=engine,
     )
 
 
@@ -77,13 +89,30 @@ def _kind(declared: DeviceConfig, machine: Machine, reasons: Reasons, findings: 
     return "cpu"
 
 
-def _jit(declared: DeviceConfig, kind: str, layout: str, findings: Findings) -> bool:
+def _engine(declared: DeviceConfig, tpu: accelerators.Tpu | None, machine: Machine, reasons: Reasons) -> Any:
+    if declared.engine != "auto":
+        engine, reason = declared.engine, "declared"
+    elif tpu and not tpu.traits.runs_tensorflow:
+        engine, reason = "jax", f"a {tpu.family} does not run TensorFlow"
+    elif tpu and tpu.hosts > 1 and not (declared.name or machine.slice_name):
+        engine, reason = "jax", f"one process on each of {tpu.hosts} hosts"
+    elif tpu and tpu.hosts == 1 and machine.tpu and not machine.has_tpu_tensorflow:
+        engine, reason = "jax", "this TensorFlow cannot reach the TPU"
+    else:
+        engine, reason = "tensorflow", "the default"
+    reasons["engine"] = reason
+    return engine
+
+
+def _jit(declared: DeviceConfig, kind: str, engine: str, layout: str, findings: Findings) -> bool:
     needed_by = None
     if kind == "tpu":
         needed_by = "a TPU"
+    elif engine == "jax":
+        needed_by = "JAX"
     elif kind == "cpu" and layout == "channels_first":
         needed_by = "channels_first on a CPU"
-    is_barred = kind == "gpu" and declared.deterministic
+    is_barred = kind == "gpu" and engine == "tensorflow" and declared.deterministic
     if declared.jit == "auto":
         return bool(needed_by) or (kind == "gpu" and not is_barred)
     if needed_by and not declared.jit:
@@ -98,19 +127,33 @@ def _tpu(config: JobConfig, machine: Machine, findings: Findings) -> accelerator
     if not (config.device.type or machine.tpu):
         findings.warn("device-type", f"device.type is not set, so the plan is for a {_ASSUMED_TPU}", "set device.type")
     try:
-        tpu = accelerators.tpu_type(config.device.type or machine.tpu or _ASSUMED_TPU)
+        return accelerators.tpu_type(config.device.type or machine.tpu or _ASSUMED_TPU)
     except JobError as error:
         if config.device.type:
             raise
         message = f"this machine has a {machine.tpu}, and {error.findings[0].message}"
         raise refusal("device-type", message, "set device=cpu, or set device.type if it is another type") from error
+
+
+def _check_for_jax(declared: DeviceConfig, tpu: accelerators.Tpu, machine: Machine, findings: Findings) -> None:
+    if declared.name and tpu.hosts > 1:
+        message = "device.name is for TensorFlow. With JAX, the same command runs on every host of the slice"
+        findings.error("key-unused", message, "set device.name=null")
+    if machine.cluster.workers not in (1, tpu.hosts):
+        message = f"a {tpu.name} takes one process on each host, which is {tpu.hosts} and not {machine.cluster.workers}"
+        findings.error("cluster-config", message, "unset TF_CONFIG, or start one task on each host")
+
+
+def _check_for_tensorflow(config: JobConfig, tpu: accelerators.Tpu, machine: Machine, findings: Findings) -> None:
+    if not tpu.traits.runs_tensorflow:
+        findings.error("device-engine", f"a {tpu.name} does not run TensorFlow", "set device.engine=jax")
+        return
     if tpu.hosts > 1 and not str(config.cache.dir).startswith("gs://"):
         message = f"the {tpu.hosts} hosts of a {tpu.name} read the prepared data themselves, and cannot see local paths"
         findings.error("pod-paths", message, "set cache.dir=gs://BUCKET/cache")
     if machine.cluster.workers > 1:
         message = "a TPU is driven by one process, and this is one of several workers"
         findings.error("cluster-config", message, "unset TF_CONFIG, or start one task")
-    return tpu
 
 
 def _detected_capability(machine: Machine, findings: Findings) -> float:

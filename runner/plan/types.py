@@ -27,6 +27,12 @@ class Device(Frozen):
     jit: bool
     steps_per_call: int
     deterministic: bool = False
+    engine: Literal["tensorflow", "jax"] = "tensorflow"
+
+    @property
+    def has_remote_hosts(self) -> bool:
+        """TensorFlow drives a whole slice from one process. JAX has a worker on each host."""
+        return self.hosts > self.workers
 
 
 class Geometry(Frozen):
@@ -192,6 +198,11 @@ class Draft(Frozen):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
+    def engine(self) -> str:
+        return self.device.engine
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def layout(self) -> str:
         return self.device.layout
 
@@ -233,7 +244,8 @@ class Draft(Frozen):
 
     def on_host(self) -> Self:
         """This plan for one CPU, in float32 and channels last: the form of trials and exports."""
-        host = {"kind": "cpu", "replicas": 1, "workers": 1, "hosts": 1, "steps_per_call": 1, "jit": False}
+        host = {"kind": "cpu", "replicas": 1, "workers": 1, "hosts": 1, "steps_per_call": 1}
+        host["jit"] = self.engine == "jax"  # which always compiles
         return self.replace(device=self.device.replace(**host, layout="channels_last", precision="float32"))
 
 

@@ -56,6 +56,7 @@ def plan_rows(plan: Draft) -> list[tuple[str, str, str]]:
         "optimizer": f"{optimizer.kind}, lr {optimizer.lr:g}, {optimizer.schedule}, warm-up {optimizer.warmup}",
         "ema": optimizer.ema,
         "device": " ".join(filter(None, (device.kind, device.type, "with XLA" if device.jit else None))),
+        "engine": device.engine,
         "replicas": f"{plan.replicas} on {device.workers} workers" if device.workers > 1 else plan.replicas,
         "layout": plan.layout,
         "precision": plan.precision,

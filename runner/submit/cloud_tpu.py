@@ -23,6 +23,9 @@ from runner.workflow.check import Checked
 
 SCRIPT, REQUEST, SETUP, ARCHIVE, EXIT = "startup.sh", "request.json", "setup.sh", "staged.tar.gz", "exit.json"
 CANCELLED = "cancelled.json"  # in the bucket, it tells the startup script to stop and delete the TPU
+_HOST_LOG = re.compile(r"log-(.+)\.txt")
+_HOST_MARKER = re.compile(r"(exit-.+|leader|deleted)\.txt")  # by which the hosts of a slice agree on its end
+_REQUIREMENTS = {"tensorflow": "tpu.txt", "jax": "tpu-jax.txt"}
 _GCLOUD = ("gcloud", "compute", "tpus", "queued-resources")
 _UV_VERSION = "0.13.15"
 _STATES_BY_EXIT_CODE: dict[int, State] = {0: "finished", EXIT_INTERRUPTED: "interrupted"}
@@ -59,7 +62,10 @@ class CloudTpu(Target):
             if not value:
                 findings.error("submit-setting", f"submit=cloud_tpu needs a {key}", f"set submit.{key}={example}")
         if device.kind == "tpu":
-            settings.one_host_tpu(config, findings)
+            tpu = settings.requested_tpu(config, device, findings)
+            if tpu and not tpu.traits.runtime:
+                message = f"the Cloud TPU API has no {tpu.family}, which Google offers through GKE"
+                findings.error("submit-device", message, "set submit=kubernetes")
         else:
             message = f"submit=cloud_tpu rents a TPU, and the job is for a {device.kind.upper()}"
             findings.error("submit-device", message, "set device=tpu device.type=v5e-8")
@@ -95,6 +101,8 @@ class CloudTpu(Target):
             name=order.name,
             project=config.project,
             zone=config.zone,
+            hosts=order.device.hosts,
+            requirements=_REQUIREMENTS[order.device.engine],
             uv_version=_UV_VERSION,
             cancelled=CANCELLED,
         )
@@ -117,8 +125,9 @@ class CloudTpu(Target):
         handle = {"id": order.name, "project": str(order.config.project), "zone": str(order.config.zone)}
         _delete(handle)  # a preempted TPU cannot be started again, and keeps its name and quota
         # Only now, since an earlier attempt that could not be deleted must still find that it was cancelled.
-        for name in (EXIT, CANCELLED):
-            storage.delete(f"{order.location}/{FOLDER}/{name}")
+        staged = f"{order.location}/{FOLDER}"
+        for name in (EXIT, CANCELLED, *filter(_HOST_MARKER.fullmatch, storage.names_in(staged))):
+            storage.delete(f"{staged}/{name}")
         command.run("check the project's TPU quota, and that submit.zone has this device.type")
         return handle | {"marker": CANCELLED}  # a submission without this has a script that looks for none
 
@@ -142,7 +151,9 @@ class CloudTpu(Target):
         return {0: Report(state, detail if state in ("queued", "running") else detail + holds)}
 
     def logs(self, submission: Submission) -> str:
-        return storage.fetch_text(submission.file(LOG))
+        of_hosts = filter(None, map(_HOST_LOG.fullmatch, storage.names_in(f"{submission.location}/{FOLDER}")))
+        parts = [f"==> host {name[1]} <==\n{storage.fetch_text(submission.file(name[0]))}" for name in of_hosts]
+        return "\n".join(filter(None, (storage.fetch_text(submission.file(LOG)), *parts)))
 
     def cancel(self, submission: Submission) -> str | None:
         if not _resource(submission.handle):

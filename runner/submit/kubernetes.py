@@ -24,6 +24,7 @@ _JOB_FOLDER = "/runner-job"
 _PORT = 2222
 _CONFIG_MAP_BYTES = 2**20
 _SPOT = "cloud.google.com/gke-spot"
+_PLACEMENT_POLICY = "cloud.google.com/placement-policy-name"
 
 
 class Kubernetes(Target):
@@ -32,7 +33,7 @@ class Kubernetes(Target):
     def check(self, config: JobConfig, device: Device, findings: Findings) -> None:
         submit = config.submit
         if not submit.image:
-            fix = f"build the Dockerfile's {device.kind} target, push it, and set submit.image=REGISTRY/runner:TAG"
+            fix = f"build the Dockerfile's {_image_target(device)} target, push it, and set submit.image=NAME:TAG"
             findings.error("submit-setting", "submit=kubernetes needs an image", fix)
         names = [
             ("namespace", submit.namespace),
@@ -47,9 +48,11 @@ class Kubernetes(Target):
             if not folder.startswith("/"):
                 message = f"submit.volumes.{claim}={folder} is not an absolute path"
                 findings.error("config-value", message, "give the folder where this machine has the claim's files")
-        tpu = settings.one_host_tpu(config, findings) if device.kind == "tpu" else None
-        if tpu and tpu.size not in tpu.traits.gke_topologies:
-            findings.error("submit-device", f"GKE has no {tpu.name}", "set device.type=v5e-8, or use submit=cloud_tpu")
+        if device.kind == "tpu" and (tpu := settings.requested_tpu(config, device, findings)):
+            _check_tpu(tpu, config, findings)
+        if device.kind != "tpu" and device.engine == "jax":
+            message = f"the Dockerfile's {device.kind} target has no JAX, which device.engine=jax needs"
+            findings.note("submit-device", message, "install it in submit.image")
         if device.kind == "gpu" and device.type and not (_gpu_label(device) or submit.node_selector):
             message = f"the plan is for device.type={device.type}, and the pod may get any of the cluster's GPUs"
             findings.warn("submit-device", message, "name those nodes' label in submit.node_selector")
@@ -85,6 +88,7 @@ class Kubernetes(Target):
             paths=paths,
             texts=texts,
             binaries=binaries,
+            workers=order.device.workers,
             tf_config=_tf_config(order),
             selector=selector,
             resources=resources,
@@ -149,6 +153,19 @@ class Kubernetes(Target):
         _delete(submission.handle)
 
 
+def _image_target(device: Device) -> str:
+    return "tpu-jax" if (device.kind, device.engine) == ("tpu", "jax") else device.kind
+
+
+def _check_tpu(tpu: accelerators.Tpu, config: JobConfig, findings: Findings) -> None:
+    if not tpu.traits.gke_label or (tpu.hosts > 1 and not tpu.traits.gke_has_slices):
+        findings.error("submit-device", f"GKE has no {tpu.name}", "set device.type=v5e-8, or use submit=cloud_tpu")
+    elif tpu.family == "tpu7x" and tpu.hosts > 1 and _PLACEMENT_POLICY not in config.submit.node_selector:
+        message = f"GKE places the {tpu.hosts} hosts of a {tpu.name} by a workload policy, and the job names none"
+        fix = f"in the job file, give its name as submit.node_selector: {{{_PLACEMENT_POLICY}: NAME}}"
+        findings.warn("submit-device", message, fix)
+
+
 def _placement(order: Order) -> tuple[dict[str, str | bool], dict[str, object]]:
     """The node labels and the resources of one worker."""
     config, device = order.config, order.device
@@ -164,8 +181,8 @@ def _placement(order: Order) -> tuple[dict[str, str | bool], dict[str, object]]:
             selector["cloud.google.com/gke-accelerator"] = label
     elif device.kind == "tpu":
         tpu = accelerators.tpu_type(str(device.type))
-        label, topology = tpu.traits.gke_label, tpu.traits.gke_topologies[tpu.size]
-        resources["google.com/tpu"] = tpu.chips
+        label, topology = str(tpu.traits.gke_label), tpu.topology
+        resources["google.com/tpu"] = tpu.chips_per_host
         selector |= {"cloud.google.com/gke-tpu-accelerator": label, "cloud.google.com/gke-tpu-topology": topology}
     return selector | config.node_selector, resources
 
@@ -183,6 +200,7 @@ def _disk_request(order: Order) -> str:
 
 
 def _tf_config(order: Order) -> str | None:
+    """The hosts of a TPU need none: GKE names them to the pods of an indexed Job that has a subdomain."""
     if order.config.workers == 1:
         return None
     workers = [f"{order.name}-{index}.{order.name}:{_PORT}" for index in range(order.config.workers)]

@@ -35,7 +35,7 @@ def check_shared(config: SubmitConfig, device: Device, findings: Findings) -> No
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             fix = "write the long name without the leading dashes, such as submit.options.mail-type=END"
             findings.error("config-value", f"submit.options has {name!r}, which is not an option's name", fix)
-    if device.kind == "cpu" and 1 < device.workers < device.replicas:
+    if device.kind == "cpu" and device.engine == "tensorflow" and 1 < device.workers < device.replicas:
         message = "a worker can drive one CPU replica only"
         findings.error("device-replicas", message, f"set device.replicas={device.workers}")
     _check_setup(config.setup, findings)
@@ -65,13 +65,13 @@ def check_options(config: SubmitConfig, reserved: dict[str, str], findings: Find
         findings.error("config-value", f"submit.options.{name} is set by the runner", reserved[name])
 
 
-def one_host_tpu(config: JobConfig, findings: Findings) -> accelerators.Tpu | None:
+def requested_tpu(config: JobConfig, device: Device, findings: Findings) -> accelerators.Tpu | None:
     if not config.device.type:
         findings.error("submit-device", "a TPU cannot be requested without its type", "set device.type=v5e-8")
         return None
     tpu = accelerators.tpu_type(config.device.type)
-    if tpu.hosts > 1:
-        message = f"a {tpu.name} has {tpu.hosts} hosts, and only one-host TPUs can be submitted to"
-        findings.error("submit-device", message, f"set device.type={tpu.family}-8")
+    if device.has_remote_hosts:
+        message = f"a {tpu.name} has {tpu.hosts} hosts, and only JAX can be submitted to several"
+        findings.error("submit-device", message, "set device.engine=jax device.name=null")
         return None
     return tpu

@@ -32,6 +32,8 @@ def stage(job: Checked, location: str, folder: Path, target: Target, encoders: s
         "device.replicas": device.replicas,
         "tracking.uri": scrub(tracking_uri(config.tracking)),
     }
+    if device.engine == "jax":  # otherwise `auto` may still take it, in an image whose TensorFlow has no TPU
+        settled["device.engine"] = device.engine
     if encoders:
         settled["cache.encoders"] = encoders
     for key, value in settled.items():

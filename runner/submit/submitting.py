@@ -45,7 +45,7 @@ def check(config: JobConfig, quick: bool, progress: Progress) -> Checked:
     device = plan_device(config, machine, {}, about_device)
     findings.extend(each for each in about_device if each.severity == "error" and each.code != "pod-paths")
     if device.kind == "tpu" and workers > 1:
-        raise refusal("submit-device", "a TPU is driven by one process", "set submit.workers=1")
+        raise refusal("submit-device", "a TPU gets one process on each of its hosts", "set submit.workers=1")
     settings.check_shared(config.submit, device, findings)
     with findings.collecting():
         target.check(config, device, findings)

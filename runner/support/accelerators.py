@@ -1,7 +1,7 @@
 """The TPU and GPU types that a job may declare, with all that the runner knows of each."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from runner.findings import choose_from, refusal
 
@@ -45,63 +45,85 @@ OLDEST_CAPABILITY, FIRST_UNBUILT_CAPABILITY = 6.0, 10.0
 class TpuFamily:
     pci_id: str
     per_chip: int  # how many of the N in `v3-N` one chip counts for
-    sizes: tuple[int, ...] = ()  # each N; empty for a family that the runner cannot drive
+    topologies: dict[int, str]  # for each N, how its chips are laid out
+    memory_gib: int  # per device
+    cpus_per_chip: int  # of the host, in the machine type that has the fewest
     per_device: int = 1  # how many of N make one device
     per_host: int = 8  # how many of N one VM of a slice has
-    memory_gib: int = 0  # per device
-    topology: str = ""  # of its smallest slice. The compiler makes the same program for one device of any slice
-    runtime: str = "tpu-ubuntu2204-base"  # a plain image: the startup script brings its own TensorFlow and libtpu
-    gke_label: str = ""
-    gke_topologies: dict[int, str] = field(default_factory=dict)  # by N
+    runs_tensorflow: bool = True
+    # A plain image, as the startup script brings its own packages. None where the Cloud TPU API has no such type.
+    runtime: str | None = "tpu-ubuntu2204-base"
+    gke_label: str | None = None
+    gke_has_slices: bool = True  # of several hosts
 
 
-_POWERS = tuple(2**exponent for exponent in range(3, 13))
+_V2 = {8: "2x2", 32: "4x4", 128: "8x8", 256: "8x16", 512: "16x16"}
+_V3 = dict(sorted((_V2 | {64: "4x8", 1024: "16x32", 2048: "32x32"}).items()))
+_FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+_CUBIC = {8: "2x2x1", 16: "2x2x2", 32: "2x2x4", 64: "2x4x4", 128: "4x4x4", 256: "4x4x8", 512: "4x8x8"}
+_CUBIC |= {1024: "8x8x8", 2048: "8x8x16", 4096: "8x16x16"}
 TPU_FAMILIES = {
-    "v2": TpuFamily("0x0027", 2, (8, 32, 128, 256, 512), memory_gib=8, topology="v2:2x2"),
+    "v2": TpuFamily("0x0027", per_chip=2, topologies=_V2, memory_gib=8, cpus_per_chip=24),
     "v3": TpuFamily(
         "0x0027",
         per_chip=2,
-        sizes=(8, 32, 64, 128, 256, 512, 1024, 2048),
+        topologies=_V3,
         memory_gib=16,
-        topology="v3:2x2",
+        cpus_per_chip=24,
         gke_label="tpu-v3-device",
-        gke_topologies={8: "2x2"},
+        gke_has_slices=False,
     ),
     # On v4 and v5p the two cores of a chip act as one device.
     "v4": TpuFamily(
         "0x005e",
         per_chip=2,
-        sizes=_POWERS,
-        per_device=2,
+        topologies=_CUBIC,
         memory_gib=32,
-        topology="v4:2x2x1",
+        cpus_per_chip=60,
+        per_device=2,
         gke_label="tpu-v4-podslice",
-        gke_topologies={8: "2x2x1"},
     ),
     "v5e": TpuFamily(
         "0x0063",
         per_chip=1,
-        sizes=(1, 4, 8, 16, 32, 64, 128, 256),
-        per_host=4,
+        topologies=_FLAT,
         memory_gib=16,
-        topology="v5e:2x2",
+        cpus_per_chip=24,
+        per_host=4,
         runtime="v2-alpha-tpuv5-lite",
         gke_label="tpu-v5-lite-podslice",
-        gke_topologies={1: "1x1", 4: "2x2", 8: "2x4"},
     ),
     "v5p": TpuFamily(
         "0x0062",
         per_chip=2,
-        sizes=_POWERS,
-        per_device=2,
+        topologies=_CUBIC,
         memory_gib=95,
-        topology="v5p:2x2x1",
+        cpus_per_chip=52,
+        per_device=2,
         runtime="v2-alpha-tpuv5",
         gke_label="tpu-v5p-slice",
-        gke_topologies={8: "2x2x1"},
     ),
-    "v6e": TpuFamily("0x006f", per_chip=1),
-    "tpu7x": TpuFamily("0x0076", per_chip=2),
+    "v6e": TpuFamily(
+        "0x006f",
+        per_chip=1,
+        topologies=_FLAT,
+        memory_gib=32,
+        cpus_per_chip=22,
+        per_host=4,
+        runs_tensorflow=False,
+        runtime="v2-alpha-tpuv6e",
+        gke_label="tpu-v6e-slice",
+    ),
+    "tpu7x": TpuFamily(
+        "0x0076",
+        per_chip=2,
+        topologies=_CUBIC,
+        memory_gib=95,
+        cpus_per_chip=56,
+        runs_tensorflow=False,
+        runtime=None,
+        gke_label="tpu7x",
+    ),
 }
 _MOST_ON_ONE_HOST = 8
 
@@ -136,6 +158,14 @@ class Tpu:
         return 1 if self.size <= _MOST_ON_ONE_HOST else self.size // self.traits.per_host
 
     @property
+    def chips_per_host(self) -> int:
+        return self.chips // self.hosts
+
+    @property
+    def topology(self) -> str:
+        return self.traits.topologies[self.size]
+
+    @property
     def memory_bytes(self) -> int:
         """Per replica."""
         return self.traits.memory_gib << 30
@@ -147,12 +177,9 @@ def is_tpu_name(name: str) -> bool:
 
 def tpu_type(name: str) -> Tpu:
     family, _, size = name.lower().replace("v5litepod", "v5e").partition("-")
-    if re.match(r"v[6-9]|tpu\d", family):
-        message = f"the runner drives TPUs with TensorFlow, which is not known to run on a {name}"
-        raise refusal("device-type", message, "set device.type=v5e-8 or another type from v2 to v5p, or use the CPU")
-    sizes = TPU_FAMILIES[family].sizes if family in TPU_FAMILIES else ()
+    sizes = TPU_FAMILIES[family].topologies if family in TPU_FAMILIES else {}
     if size not in map(str, sizes):
-        usual = [f"{each}-8" for each, traits in TPU_FAMILIES.items() if traits.sizes]
+        usual = [f"{each}-8" for each in TPU_FAMILIES]
         choices = [f"{family}-{each}" for each in sizes] or usual
         raise refusal("device-type", f"device.type={name} is not a TPU type", choose_from(name, choices))
     return Tpu(family, int(size))

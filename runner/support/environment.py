@@ -1,15 +1,16 @@
-"""Settings that libraries read once, at import, and a quiet way to import TensorFlow."""
+"""Settings that libraries read once, at import, and a quiet way to import the frameworks."""
 
 import contextlib
 import functools
 import gc
 import importlib
+import importlib.util
 import logging
 import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -48,6 +49,15 @@ def shipped(name: str) -> Path:
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
 
 
+def installed_version(distribution: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def module_command(module: str, python: str = sys.executable) -> list[str]:
     """`python -m module`, which a `runner.py` of the user's in the working directory cannot stand in for."""
     if Path.cwd() == PACKAGE.parent:  # a checkout
@@ -61,6 +71,13 @@ def cores() -> int:
     import joblib
 
     return int(joblib.cpu_count())
+
+
+def bypass_proxy(addresses: Sequence[str]) -> None:
+    """gRPC would send even a neighbour's traffic through `http_proxy`. This variable overrules `no_proxy` for it."""
+    listed = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112 (gRPC's spelling)
+    hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, dict.fromkeys([*listed.split(","), *hosts])))  # noqa: SIM112
 
 
 def default_cache_dir() -> str:
@@ -94,7 +111,8 @@ def quiet_native_logs() -> Iterator[None]:
 @contextlib.contextmanager
 def _importing_lightly() -> Iterator[None]:
     """Saves seconds: no garbage collection, and for the command line none of Keras's optional libraries."""
-    hidden = [name for name in _OPTIONAL_TO_KERAS if owns_process and name not in sys.modules]
+    unneeded = [name for name in _OPTIONAL_TO_KERAS if name != os.environ["KERAS_BACKEND"]]
+    hidden = [name for name in unneeded if owns_process and name not in sys.modules]
     was_collecting = gc.isenabled()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
@@ -115,15 +133,23 @@ def compile_quickly() -> None:
         os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}".strip()
 
 
-def import_tensorflow() -> None:
-    """Call before importing any module that needs TensorFlow."""
-    if "tensorflow" in sys.modules:
+def keras_can_use(backend: str) -> bool:
+    """Keras keeps the backend that it was imported with."""
+    return "keras" not in sys.modules or sys.modules["keras"].backend.backend() == backend
+
+
+def import_frameworks(backend: str = "tensorflow") -> None:
+    """Keras on this backend, and TensorFlow. Call it before importing any module that needs either."""
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = backend
+    wanted = [name for name in ("tensorflow", "keras") if name not in sys.modules and importlib.util.find_spec(name)]
+    if not wanted:
         return
     # TensorFlow counts the machine's cores, and a container's limit would then throttle its threads.
     if cores() < (os.cpu_count() or 1):
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))
     with quiet_native_logs(), _importing_lightly():
-        importlib.import_module("tensorflow")
-        importlib.import_module("keras")
+        for name in wanted:
+            importlib.import_module(name)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -1,5 +1,6 @@
 """The accelerators and memory of this machine, found without TensorFlow and without asking a cloud."""
 
+import glob
 import os
 import shutil
 from collections import Counter
@@ -97,6 +98,10 @@ def find_tpu() -> str | None:
         return None
     family, count = chips.most_common(1)[0]
     return f"{family}-{count * TPU_FAMILIES[family].per_chip}"
+
+
+def has_tpu_chips() -> bool:
+    return bool(glob.glob("/dev/accel*") or glob.glob("/dev/vfio/[0-9]*"))
 
 
 def _pci_devices(vendor: str) -> list[Path]:

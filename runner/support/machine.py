@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from runner.findings import cause, refusal
 from runner.support import hardware
+from runner.support.environment import installed_version
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,22 @@ class Machine:
     cluster: Cluster = Cluster()
     gpu_fault: str | None = None  # why NVIDIA's driver does not answer
     memory_bytes: int | None = None  # None for a machine that a job is submitted to
+    slice_name: str | None = None  # from TPU_NAME, which stands in for device.name
+    has_tpu_tensorflow: bool = False  # the ordinary build cannot reach a TPU
 
 
 def inspect_machine() -> Machine:
     nvidia = hardware.ask_nvidia()
-    return Machine(nvidia.gpus, hardware.find_tpu(), find_cluster(os.environ), nvidia.fault, hardware.host_memory())
+    name = os.environ.get("TPU_NAME")
+    return Machine(
+        gpus=nvidia.gpus,
+        tpu=hardware.find_tpu(),
+        cluster=find_cluster(os.environ),
+        gpu_fault=nvidia.fault,
+        memory_bytes=hardware.host_memory(),
+        slice_name=None if name == "local" else name,
+        has_tpu_tensorflow=installed_version("tensorflow-tpu") is not None,
+    )
 
 
 def find_cluster(environment: Mapping[str, str]) -> Cluster:

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 EXIT_REFUSED = 2
@@ -20,7 +20,7 @@ class TrainingFailed(Exception):
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[threading.Event]:
+def stop_requests(pass_on: Callable[[], None] | None = None) -> Iterator[threading.Event]:
     """Turns signals into an event, so that the step under way can finish and be saved."""
     requested = threading.Event()
 
@@ -28,6 +28,8 @@ def stop_requests() -> Iterator[threading.Event]:
         if requested.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         requested.set()
+        if pass_on:
+            pass_on()
 
     can_handle = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, request) for number in SIGNALS if can_handle}

@@ -231,6 +231,13 @@ def exists(url: str) -> bool:
         return bool(filesystem.exists(path))
 
 
+def names_in(url: str) -> list[str]:
+    """Of what lies directly in a folder of a bucket."""
+    with bucket(url) as (filesystem, path), contextlib.suppress(FileNotFoundError):
+        return sorted(name.rpartition("/")[2] for name in filesystem.ls(path, detail=False))
+    return []
+
+
 def delete(url: str) -> None:
     with bucket(url) as (filesystem, path), contextlib.suppress(FileNotFoundError):
         filesystem.rm_file(path)

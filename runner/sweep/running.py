@@ -1,12 +1,16 @@
 """Starts trials in processes of their own, so that a crash or a leak ends only that trial."""
 
+import os
 import subprocess
 import threading
+from pathlib import Path
 
+from runner.config import jobfile, keys, stored
 from runner.config.schema import JobConfig
 from runner.findings import JobError
 from runner.plan.encoder import NOT_DOWNLOADED
 from runner.runs.folder import PLAN, RunFolder
+from runner.support import storage
 from runner.support.environment import cores, module_command
 from runner.support.machine import inspect_machine
 from runner.support.progress import Progress
@@ -16,8 +20,8 @@ from runner.sweep.definition import Sweep, share_of
 from runner.sweep.study import Study
 from runner.sweep.template import Values
 from runner.sweep.trial import JOB, LOG
+from runner.tracking.store import tracking_uri
 from runner.workflow.check import Checked
-from runner.workflow.train.launch import hand_over
 
 Running = dict[int, tuple[int, "subprocess.Popen[bytes]"]]  # slot → trial number, process
 
@@ -59,7 +63,7 @@ def _start(
         "output": job.config.output.model_copy(update={"dir": str(folder)}),
         "tracking": job.config.tracking.model_copy(update={"parent": parent_run, "register_as": None}),
     }
-    environment = hand_over(config.model_copy(update=placed), folder / JOB)
+    environment = _hand_over(config.model_copy(update=placed), folder / JOB)
     if parallel > 1:
         environment.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cores() // parallel)))
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(
@@ -69,6 +73,15 @@ def _start(
     command = [*module_command("runner"), "sweep-trial", str(study.folder), str(number)]
     with (folder / LOG).open("ab") as log:
         return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log)
+
+
+def _hand_over(config: JobConfig, file: Path) -> dict[str, str]:
+    """Writes the job for the trial's process, and returns that process's environment."""
+    tree = stored.declared(config)
+    keys.drop(tree, "sweep")
+    keys.drop(tree, "tracking.uri")  # it may hold a password
+    storage.write_text(file, jobfile.dump(tree | {"name": config.name}))
+    return os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(config.tracking)}
 
 
 def _like_the_first(job: Checked, study: Study, number: int) -> JobConfig:

@@ -1,9 +1,6 @@
 """What a trial's own process does."""
 
 import math
-import os
-import signal
-import threading
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +8,7 @@ from filelock import FileLock
 from runner.config.compose import load_config
 from runner.findings import JobError, refusal
 from runner.runs.folder import RunFolder
+from runner.support.child import stop_with_parent
 from runner.support.progress import Progress, Relay
 from runner.support.stopping import Interrupted, TrainingFailed
 from runner.sweep.study import Study
@@ -39,7 +37,7 @@ class _Pruning(Relay):
 
 def run_trial(folder: Path, number: int, progress: Progress) -> None:
     """Records the outcome in the study. If this process dies instead, the sweep records that."""
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()
     study = Study(folder)
     # After a kill, the trial's earlier process may still be saving.
     with FileLock(study.trial_dir(number) / ".trial.lock"):
@@ -47,7 +45,7 @@ def run_trial(folder: Path, number: int, progress: Progress) -> None:
             return
         try:
             job = check_quickly(load_config(study.trial_dir(number) / JOB), progress)
-            run = launch(job, False, _Pruning(study, number, progress))
+            run = launch(job, False, _Pruning(study, number, progress)).folder
             metric, metrics = study.settings["metric"], run.finished_result()["metrics"]
             if metric not in metrics:
                 raise refusal("sweep-metric", f"the trial has no {metric}", f"see the findings in its {LOG}")
@@ -57,9 +55,3 @@ def run_trial(folder: Path, number: int, progress: Progress) -> None:
         except (JobError, TrainingFailed) as error:
             study.record(number, "refused" if isinstance(error, JobError) else "crashed", detail=str(error))
             raise
-
-
-def _stop_with_parent() -> None:
-    """Standard input is a pipe from the sweep, which closes however the sweep ends."""
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)

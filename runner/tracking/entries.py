@@ -5,12 +5,12 @@ import getpass
 import json
 import platform
 import re
-from importlib import metadata
 
 from runner.config import keys, stored
 from runner.config.schema import TrackingConfig
 from runner.runs.folder import RunFolder
 from runner.support.credentials import scrub
+from runner.support.environment import installed_version
 from runner.support.storage import digest
 from runner.version import __version__
 
@@ -62,10 +62,5 @@ def first_tags(config: TrackingConfig) -> dict[str, str]:
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version(), "runner": __version__}
-    for name in _PACKAGES:
-        try:
-            found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return found
+    installed = {name: version for name in _PACKAGES if (version := installed_version(name))}
+    return {"python": platform.python_version(), "runner": __version__} | installed

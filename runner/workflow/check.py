@@ -1,4 +1,4 @@
-"""From a config to a checked job: first without TensorFlow, then with it."""
+"""From a config to a checked job: first without a framework, then with its engine."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from runner.data.raster import ReadOptions
 from runner.data.splitting import Splits
 from runner.data.survey import Surveyed, read_options
 from runner.engine import load_engine
-from runner.engine.contract import HostBatch, Memory
+from runner.engine.contract import Compiled, HostBatch
 from runner.findings import Findings, refusal
 from runner.plan.compiler import draft_plan, outline_plan
 from runner.plan.splits import plan_splits
@@ -21,11 +21,14 @@ from runner.plan.types import Draft, Objective, Plan
 from runner.runs.folder import RunFolder
 from runner.runs.identity import SPLIT_LISTS, Identity, read_code
 from runner.support import disks, storage, usercode
+from runner.support.child import call_in_child
+from runner.support.environment import keras_can_use
 from runner.support.machine import Machine, inspect_machine
 from runner.support.progress import Progress
 from runner.tasks import task_named
+from runner.tracking.entries import versions
 from runner.tracking.store import check_model_name, sqlite_file, tracking_uri
-from runner.workflow import source_run
+from runner.workflow import exporting, source_run
 
 
 @dataclass(frozen=True)
@@ -109,16 +112,16 @@ def check_writable(job: Checked) -> None:
 
 
 def finish_plan(job: Checked) -> Ready:
-    """Imports TensorFlow, and settles what only the transforms and the user's code can tell."""
-    load_engine().configure(job.plan.device)
+    """Loads the engine, and settles what only the transforms and the user's code can tell."""
+    load_engine(job.plan.engine).configure(job.plan.device)
     usercode.use(job.code)
     if isinstance(job, Ready):
         return job
-    from runner.pipeline.measuring import measure_transforms
-
     draft, findings = job.plan, Findings(job.findings)
     with findings.refusing():
         if draft.scaling is None:
+            from runner.pipeline.measuring import measure_transforms
+
             draft = measure_transforms(draft, job.splits["train"], job.options, findings)
         draft = draft.replace(objective=_with_directions(draft.objective))
     return Ready(
@@ -141,37 +144,54 @@ def _batch_reader(job: Ready) -> Callable[[], HostBatch]:
     return functools.partial(first_batch, for_trial(job.plan.on_pixels()), job.splits["train"], job.options)
 
 
-def try_on_host(checked: Checked) -> Ready:
+def _has_other_backend(job: Checked) -> bool:
+    """Keras is already here on another backend, so the job's steps can be tried only in a new process."""
+    return not keras_can_use(job.plan.engine)
+
+
+def try_on_host(checked: Checked, progress: Progress | None = None) -> Ready:
     """Traces the user's code, and takes a real batch through a step in float32."""
+    if _has_other_backend(checked):
+        return call_in_child(functools.partial(try_on_host, checked), progress or Progress())
     job = finish_plan(checked)
     if job.tried:
         return job
+    from runner.engine.planned_trial import try_once
     from runner.engine.trial import try_plan
 
-    findings, initialize = Findings(job.findings), source_run.initializer(job.source, job.plan)
+    plan, findings, initialize = job.plan, Findings(job.findings), source_run.initializer(job.source, job.plan)
     with findings.refusing():
-        try_plan(load_engine(), job.plan.on_pixels(), job.machine, _batch_reader(job), findings, initialize)
+        try_plan(load_engine(plan.engine), plan.on_pixels(), job.machine, _batch_reader(job), findings, initialize)
+        if plan.engine == "jax" and plan.model.kind == "custom":
+            try_once(plan, ("export", versions()), job.request.cache, findings, lambda: exporting.export_findings(plan))
     return replace(job, findings=findings, tried=True)
 
 
-def check_fully(checked: Checked) -> Ready:
+def check_fully(checked: Checked, progress: Progress | None = None) -> Ready:
     """Also compiles the step as it is planned. `train` leaves that out, since it compiles the real one."""
+    if _has_other_backend(checked):
+        return call_in_child(functools.partial(check_fully, checked), progress or Progress())
     job = try_on_host(checked)
     findings = Findings(job.findings)
-    load_engine().compile(job.plan.on_pixels(), _batch_reader(job), job.request.cache, findings)
+    load_engine(job.plan.engine).compile(job.plan.on_pixels(), _batch_reader(job), job.request.cache, findings)
     return replace(job, findings=findings)
 
 
-def check_with_compiler(checked: Checked, progress: Progress) -> tuple[Ready, Memory]:
+def check_with_compiler(checked: Checked, progress: Progress) -> tuple[Ready, Compiled]:
     """The compiler works from shapes and runs first, as the host may be too small for the model."""
     if checked.plan.device.kind != "tpu":
         message = f"--compile runs the TPU compiler, and the job is for a {checked.plan.device.kind.upper()}"
         raise refusal("compile-device", message, "set device=tpu device.type=v5e-8")
-    job, engine = finish_plan(checked), load_engine()
+    if _has_other_backend(checked):
+        return call_in_child(functools.partial(check_with_compiler, checked), progress)
+    job, engine = finish_plan(checked), load_engine(checked.plan.engine)
     from runner.engine.footprint import check_fits, footprint_of
+    from runner.workflow.input_rate import starvation
 
     with Findings(job.findings).refusing():
         # The compiler takes longest over what is far too large.
         check_fits(footprint_of(engine.step(job.plan).network, job.plan), job.plan, job.machine, "compile-memory")
-        memory = engine.compile_offline(job.plan, job.config, progress)
-    return try_on_host(job), memory
+        compiled = engine.compile_offline(job.plan, job.config, progress)
+    job = try_on_host(job)
+    warnings = starvation(job.plan, job.splits["train"], job.options, compiled)
+    return replace(job, findings=Findings([*job.findings, *warnings])), compiled

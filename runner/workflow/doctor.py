@@ -18,11 +18,12 @@ import numpy as np
 
 from runner.config.compose import load_config
 from runner.engine import load_engine
+from runner.engine.contract import Trainer
 from runner.engine.tensorflow import tpu_setup
 from runner.findings import Findings, refusal
 from runner.plan.types import Plan
 from runner.support import hardware
-from runner.support.environment import cores, import_tensorflow, quiet_native_logs
+from runner.support.environment import cores, import_frameworks, quiet_native_logs
 from runner.support.progress import Progress
 from runner.support.text import readable_bytes
 from runner.tracking.entries import versions
@@ -50,6 +51,8 @@ class Diagnosis:
 
 
 def diagnose(overrides: Sequence[str], progress: Progress) -> Diagnosis:
+    if not _has_tensorflow():
+        overrides = ["device.engine=jax", *overrides]
     load_config(None, overrides)  # a typing mistake is refused before any work
     nvidia, tpu = hardware.ask_nvidia(), hardware.find_tpu()
     found = Diagnosis(versions=versions())
@@ -69,12 +72,18 @@ def diagnose(overrides: Sequence[str], progress: Progress) -> Diagnosis:
             job = _default_job(Path(scratch), overrides, progress)
             found.findings.extend(each for each in job.findings if each.code.startswith("device"))
             tpu_setup.set_variables(job.plan.device)
-        import_tensorflow()
-        _ask_tensorflow(found, nvidia)
-        if job:
+            load_engine(job.plan.engine)
+        if _has_tensorflow():
+            import_frameworks()
+            _ask_tensorflow(found, nvidia, is_engine=not job or job.plan.engine == "tensorflow")
+        if job and not found.findings.refused:
             with found.findings.collecting():
                 _try_steps(job, found, progress)
     return found
+
+
+def _has_tensorflow() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
 
 
 def _devices_of_jax() -> list[str]:
@@ -86,13 +95,13 @@ def _devices_of_jax() -> list[str]:
     return list(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _ask_tensorflow(found: Diagnosis, nvidia: hardware.Nvidia) -> None:
+def _ask_tensorflow(found: Diagnosis, nvidia: hardware.Nvidia, is_engine: bool) -> None:
     import tensorflow as tf
 
     with quiet_native_logs():
         seen = tf.config.list_physical_devices()
     found.devices["tensorflow"] = [device.name.removeprefix("/physical_device:") for device in seen]
-    if not nvidia.gpus or any(device.device_type == "GPU" for device in seen):
+    if not (is_engine and nvidia.gpus) or any(device.device_type == "GPU" for device in seen):
         return
     if not tf.test.is_built_with_cuda():
         why, fix = "this build of TensorFlow has no CUDA", 'run pip install ".[cuda]" in a new environment'
@@ -125,12 +134,13 @@ def _try_steps(checked: Checked, found: Diagnosis, progress: Progress) -> None:
     if device.kind == "tpu":
         tpu_setup.check_present(device, checked.config.device.name)
     if device.workers > 1:
-        raise refusal("cluster-config", "`runner doctor` tries one machine", "unset TF_CONFIG, or start one task")
+        fix = "try a TPU of one host" if device.kind == "tpu" else "unset TF_CONFIG, or start one task"
+        raise refusal("cluster-config", "`runner doctor` tries one machine", fix)
     job = finish_plan(checked)
     plan = job.plan
     progress.say(f"taking a few steps on the {device.kind.upper()}")
     losses, images_per_second = _steps_on(job, plan, progress, is_timed=True)
-    found.trial = device.model_dump(include={"kind", "type", "replicas", "precision", "layout", "jit"})
+    found.trial = device.model_dump(include={"engine", "kind", "type", "replicas", "precision", "layout", "jit"})
     found.trial |= {"input_shape": job.plan.input_shape, "batch_size": plan.batch_size}
     found.trial |= {"images_per_second": images_per_second, "losses": losses, "cpu_losses": None}
     reference = job.plan.on_host()
@@ -143,13 +153,11 @@ def _try_steps(checked: Checked, found: Diagnosis, progress: Progress) -> None:
 
 def _steps_on(job: Ready, plan: Plan, progress: Progress, is_timed: bool) -> tuple[list[float], float]:
     """The losses of the first steps, and the images a second of those that follow."""
-    from runner.workflow.train.session import loader_for
-
-    engine = load_engine()
+    engine = load_engine(plan.engine)
     group = engine.connect(plan.device, job.config.device, job.machine.cluster)
     with engine.running(plan), engine.explaining(plan), quiet_native_logs():
         trainer = engine.trainer(engine.step(plan), group)
-        batches = trainer.batches(loader_for(job, job.splits, "train", plan, progress), 0)
+        batches = trainer.batches(_loader(job, trainer, progress), 0)
         losses = [float(trainer.train(batches, 1, frozen=False).loss[0]) for _ in range(_COMPARED_STEPS)]
         started, steps = time.monotonic(), 0
         while is_timed and steps < _MOST_TIMED_STEPS and time.monotonic() - started < _SECONDS_TIMED:
@@ -158,10 +166,20 @@ def _steps_on(job: Ready, plan: Plan, progress: Progress, is_timed: bool) -> tup
     return losses, steps * plan.batch_size / (time.monotonic() - started)
 
 
+def _loader(job: Ready, trainer: Trainer, progress: Progress) -> Any:
+    if not _has_tensorflow():
+        from runner.engine.generated import GeneratedBatches
+
+        return GeneratedBatches(trainer.step)
+    from runner.workflow.train.session import loader_for
+
+    return loader_for(job, job.splits, "train", trainer.plan, progress)
+
+
 def _judge(losses: Sequence[float], reference: Sequence[float], precision: str) -> None:
     tolerance = _TOLERANCES[precision]
     for step, (ours, theirs) in enumerate(zip(losses, reference, strict=True), 1):
         if not math.isclose(ours, theirs, rel_tol=tolerance):
             message = f"step {step} gives a loss of {ours:.4f}, and {theirs:.4f} on the CPU: over {tolerance:.0%} apart"
-            fix = "try `runner doctor device.jit=false`, then `device.precision=float32`, and train with what passes"
+            fix = "try `runner doctor device.precision=float32`, then `device.jit=false`, and train with what passes"
             raise refusal("device-differs", message, fix)

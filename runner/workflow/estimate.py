@@ -45,7 +45,7 @@ def seconds_to_train(job: Ready) -> float | None:
 
 def _timed(job: Ready, plan: Plan) -> tuple[float, float, float]:
     """The seconds of a step, of a validation, and of storing one input's tokens."""
-    engine = load_engine()
+    engine = load_engine(plan.engine)
     group = engine.connect(plan.device, job.config.device, job.machine.cluster)
     short = plan.replace(steps_per_epoch=_STEPS_PREPARED, samples_per_epoch=_STEPS_PREPARED * plan.batch_size)
     with tempfile.TemporaryDirectory() as cache, engine.running(short), engine.explaining(short), quiet_native_logs():
@@ -55,7 +55,7 @@ def _timed(job: Ready, plan: Plan) -> tuple[float, float, float]:
             raise MemoryError
         tokens_of, encoding = None, 0.0
         if plan.model.stores_tokens:
-            tokens_of = tokens.tokenizer(step.network, plan)
+            tokens_of = engine.tokenizer(step)
             encoding = _seconds_to_encode(tokens_of, plan)
         samples = first_samples(plan, job.splits["train"], 1)
         records = prepare(samples, "train", short, job.options, cache, Progress(), tokens_of)

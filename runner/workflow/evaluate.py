@@ -19,7 +19,7 @@ from runner.plan.types import Plan
 from runner.runs import moving
 from runner.runs.folder import IDENTITY, RunFolder
 from runner.support import storage, usercode
-from runner.support.environment import import_tensorflow
+from runner.support.environment import import_frameworks, installed_version
 from runner.support.progress import Progress
 from runner.support.text import counted
 
@@ -67,7 +67,8 @@ def evaluate_run(
         plan = _fitted_to(samples, plan, findings)
     findings.raise_if_refused()
 
-    import_tensorflow()
+    # A loss of the user's may be written for the engine that it trained on.
+    import_frameworks(plan.engine if installed_version(plan.engine) else "tensorflow")
     from runner.engine.tensorflow import devices
     from runner.inference.assessment import Assessment
     from runner.inference.predictor import Predictor

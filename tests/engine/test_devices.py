@@ -112,7 +112,7 @@ def test_a_tpu_job_gets_a_new_process_if_tensorflow_was_imported_without_them(tp
     script = f"""{ON_A_TPU_VM}
 sys.modules["tensorflow"] = None
 from runner.workflow.train import launch
-launch._train_in_new_process = lambda *_: print("new process", os.environ.get("TPU_NAME"))
+launch.call_in_child = lambda *_: sys.exit(print("new process", os.environ.get("TPU_NAME")))
 runner.load(None, sys.argv[1:], quick=True).train()"""
     assert python(script, *tpu_job) == "new process None\n"
 

@@ -11,8 +11,8 @@ import pytest
 
 import runner
 from runner.cli.main import run as run_command
+from runner.engine import load_engine
 from runner.engine.tensorflow.backend import step_for
-from runner.pipeline.tokens import tokenizer
 from runner.runs.journal import history
 from runner.support import hub
 from runner.support.progress import Progress
@@ -191,7 +191,7 @@ def test_check_says_how_long_and_minutes_are_stored_as_steps(capsys):
 
 def test_tokens_are_those_of_the_networks_own_encoder():
     job = finish_plan(quick(*write_pairs(size=(32, 32)), write_dinov2(), *SMALL)._checked)
-    network = step_for(job.plan).network
-    loader = loader_for(job, job.splits, "val", job.plan, Progress(), tokenizer(network, job.plan))
+    step = step_for(job.plan)
+    loader = loader_for(job, job.splits, "val", job.plan, Progress(), load_engine().tokenizer(step))
     x, _, _, tokens = next(iter(loader.evaluation()))
-    np.testing.assert_allclose(tokens, network.get_layer("encoder")(x), atol=3e-3)
+    np.testing.assert_allclose(tokens, step.network.get_layer("encoder")(x), atol=3e-3)

@@ -47,7 +47,7 @@ assert (update(state, sums, False)[0]["weights"] < state["weights"]).all()
 
 
 @pytest.mark.slow
-def test_every_built_in_model_and_loss_is_built_in_a_process_that_cannot_import_tensorflow():
+def test_every_built_in_model_and_loss_is_built_in_a_process_that_cannot_import_frameworks():
     data = {
         "segmentation": write_pairs(size=(8, 8)),
         "classification": write_classes(size=(8, 8)),

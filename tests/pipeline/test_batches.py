@@ -1,3 +1,4 @@
+import os
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,7 @@ import tensorflow as tf
 
 import runner
 from runner.pipeline import augment, graphs, ordering, records
-from runner.pipeline.loader import Share
+from runner.pipeline.share import Share
 from runner.support.progress import Progress
 from runner.workflow.train.session import loader_for
 from tests.support import quick, save, scene, write_pairs
@@ -89,6 +90,16 @@ def test_workers_slice_one_batch_and_a_resumed_stream_goes_on_exactly():
     whole = images(batches.training(0, 10))
     halves = [images(batches.training(5, 10, Share(worker, 2))) for worker in (0, 1)]
     np.testing.assert_array_equal(np.concatenate(halves, axis=1), whole[5:])
+
+
+def test_a_worker_reads_only_the_records_of_its_slice(monkeypatch):
+    monkeypatch.setattr(records, "_SHARD_BYTES", 1)  # a file for each record
+    job = quick(*write_pairs(), "batch.size=4", "cache.memory=0", "cache.dir=cache")
+    batches = loader_for(job._checked, job._checked.splits, "val", job.plan, Progress())
+    ((whole, _, _),) = batches.evaluation()
+    os.remove(batches.records.paths("x")[2])
+    ((first_half, _, _),) = batches.evaluation(Share(0, 2))
+    np.testing.assert_array_equal(first_half, whole[:2])
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,29 @@ def test_a_tpu_type_gives_the_replicas_that_a_job_sees(name, replicas, hosts):
     assert (device.replicas, device.hosts, errors) == (replicas, hosts, [])
 
 
+@pytest.mark.parametrize(
+    ("overrides", "machine", "engine", "workers"),
+    [
+        ("", BARE, "tensorflow", 1),
+        ("device.type=a100", BARE, "tensorflow", 1),
+        ("device.type=v5e-8", BARE, "tensorflow", 1),
+        ("", Machine(tpu="v5e-8", has_tpu_tensorflow=True), "tensorflow", 1),
+        ("device.type=v3-32 device.name=node cache.dir=gs://b/c", BARE, "tensorflow", 1),
+        ("device.type=v3-32 cache.dir=gs://b/c", Machine(tpu="v3-8", slice_name="node"), "tensorflow", 1),
+        ("device=cpu", Machine(tpu="v6e-1"), "tensorflow", 1),
+        ("", Machine(tpu="v5litepod-8"), "jax", 1),  # as on Kaggle
+        ("", Machine(tpu="v6e-1", has_tpu_tensorflow=True), "jax", 1),
+        ("device.type=v3-32", BARE, "jax", 4),
+        ("device.type=v6e-256", BARE, "jax", 64),
+        ("device.type=tpu7x-8", BARE, "jax", 1),
+        ("device.type=tpu7x-16", TWO_WORKERS, "jax", 2),
+    ],
+)
+def test_the_engine_is_tensorflow_wherever_that_runs(overrides, machine, engine, workers):
+    device, errors = planned(overrides, machine)
+    assert (device.engine, device.workers, errors) == (engine, workers, [])
+
+
 def test_auto_takes_all_gpus_and_plans_for_the_oldest():
     device, _ = planned("", Machine(gpus=(Gpu("A100", 8.0, "0"), Gpu("T4", 7.5, "1"))))
     assert (device.kind, device.replicas, device.precision) == ("gpu", 2, "mixed_float16")
@@ -58,8 +81,10 @@ def test_auto_takes_all_gpus_and_plans_for_the_oldest():
 @pytest.mark.parametrize(
     ("overrides", "code", "machine"),
     [
-        ("device.type=v6e-8", "device-type", BARE),
-        ("device.type=v3-32", "pod-paths", BARE),
+        ("device.type=v6e-8 device.engine=tensorflow", "device-engine", BARE),
+        ("device.type=v3-32 device.name=node", "pod-paths", BARE),
+        ("device.type=v6e-16 device.name=node", "key-unused", BARE),
+        ("device.engine=jax device.jit=false", "device-jit", BARE),
         ("device.type=v4-8 device.replicas=8", "device-replicas", BARE),
         ("device.type=v3-8 device.precision=mixed_float16", "device-precision", BARE),
         ("device.type=t4 device.precision=mixed_bfloat16", "device-precision", BARE),

@@ -1,5 +1,6 @@
 """Stands in for gcloud: records each call, keeps queued resources as files, and copies to and from the emulator."""
 
+import fcntl
 import json
 import os
 import sys
@@ -21,12 +22,11 @@ def copy(source, target):
         urllib.request.urlopen(request).close()
 
 
-def list_folder(folder):
+def names_in(folder):
     bucket, _, prefix = folder.removeprefix("gs://").partition("/")
     url = f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b/{bucket}/o?prefix={urllib.parse.quote(prefix, safe='')}"
     with urllib.request.urlopen(url) as response:
-        for each in json.load(response)["items"]:
-            print(f"gs://{bucket}/{each['name']}")
+        return [f"gs://{bucket}/{each['name']}" for each in json.load(response).get("items", ())]
 
 
 def fail_if_flaky(cloud, words):
@@ -45,7 +45,14 @@ def main(words):
         case ["--version"]:
             print("a stand-in")
         case ["storage", "ls", folder]:
-            list_folder(folder)
+            print("\n".join(names_in(folder)))
+        case ["storage", "cp", "--if-generation-match=0", source, target]:
+            # The emulator ignores that condition, so it is checked here, under a lock.
+            with open(cloud / "writing.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if target in names_in(target):
+                    sys.exit("412 Precondition Failed")
+                copy(source, target)
         case ["storage", "cp", source, target]:
             copy(source, target)
         case ["compute", "tpus", "queued-resources", "create", name, *flags]:

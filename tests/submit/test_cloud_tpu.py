@@ -43,14 +43,30 @@ class Cloud:
         """Shortens each of the script's pauses, which then also runs the shell lines `pause`."""
         self.add_program("sleep", f"{pause}\nexec {shutil.which('sleep')} 0.02")
 
-    def boot(self, arguments="", state="ACTIVE"):
+    def boot(self, arguments="", state="ACTIVE", **variables):
         """Runs the startup script as on a new machine, with this Python in place of the TPU environment."""
         self.set_state(state)
-        write_program(self.folder / "python", f'exec {shlex.quote(sys.executable)} "$@" {arguments}')
-        (machine := self.folder / "machine").mkdir(exist_ok=True)
-        own = {"RUNNER_TPU_PYTHON": self.folder / "python", "RUNNER_CACHE_DIR": machine / "cache", "TMPDIR": machine}
+        (machine := self.folder / variables.get("HOSTNAME", "machine")).mkdir(exist_ok=True)
+        write_program(machine / "python", f'exec {shlex.quote(sys.executable)} "$@" {arguments}')
+        own = {"RUNNER_TPU_PYTHON": machine / "python", "RUNNER_CACHE_DIR": machine / "cache", "TMPDIR": machine}
         own["PATH"] = f"{self.folder / 'programs'}{os.pathsep}{os.environ['PATH']}"
-        return subprocess.Popen(["bash", self.folder / "startup-script"], cwd=machine, env=os.environ | own)
+        return subprocess.Popen(["bash", self.folder / "startup-script"], cwd=machine, env=os.environ | own | variables)
+
+    def boot_two_hosts(self):
+        """They train on their CPUs, and find each other by TF_CONFIG in place of the TPU's metadata."""
+        self.add_program("sleep", f'exec {shutil.which("sleep")} "$(($1 / 10))"')
+        cluster = {"worker": ["127.0.0.1:23451", "127.0.0.1:23452"]}
+        return [
+            self.boot(
+                "device=cpu device.engine=jax device.replicas=8",
+                HOSTNAME=f"t1v-n-1234-w-{index}",
+                TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+            )
+            for index in (0, 1)
+        ]
+
+    def deletions(self):
+        return sum("--async" in call for call in self.calls())
 
 
 @pytest.fixture
@@ -145,6 +161,36 @@ def test_a_failure_deletes_the_tpu_too(cli, cloud, job, setup, code, said):
     assert_deleted_last(cloud, submitted["id"])
     assert state_of(cli, submitted) == ("failed", f"exit code {code}")
     assert said in cli("logs", submitted["dir"]).out
+
+
+def test_a_slice_is_deleted_once_whichever_host_fails_and_once_when_its_run_has_finished(cli, cloud, job, tmp_path):
+    failing = f"if [ -e {tmp_path}/$HOSTNAME ]; then echo no disk; exit 3; fi"
+    job += ["device.type=v5p-16", f"submit.setup={failing}"]
+    for attempt, broken in enumerate((1, 0), 1):
+        submitted = cli("submit", *job).json
+        Path(f"t1v-n-1234-w-{broken}").touch()
+        assert 3 in [each.wait(200) for each in cloud.boot_two_hosts()]
+        assert (cloud.deletions(), cloud.tpus(), state_of(cli, submitted)) == (attempt, [], ("failed", "exit code 3"))
+        Path(f"t1v-n-1234-w-{broken}").unlink()
+
+    submitted = cli("submit", *job).json
+    assert [each.wait(600) for each in cloud.boot_two_hosts()] == [0, 0], cli("logs", submitted["dir"]).out
+    assert (cloud.deletions(), cloud.tpus(), state_of(cli, submitted)) == (3, [], ("finished", "exit code 0"))
+    first, second = cli("logs", submitted["dir"]).out.split("==> host 1 <==")
+    assert "8 on 2 workers" in first and "finished: " in first and "no disk" in second and "another host" in second
+    script = Path(submitted["files"], "startup.sh")
+    assert "requirements/tpu-jax.txt" in script.read_text()
+    assert "engine: jax" in script.with_name("job.yaml").read_text()
+    output(Path(sys.executable).with_name("shellcheck"), script)
+
+
+def test_a_host_deletes_the_slice_itself_if_the_leader_never_does(cli, cloud, job, tmp_path):
+    submitted = cli("submit", *job, "device.type=v5p-16", "submit.setup=exit 3").json
+    Path("leader.txt").write_text("0\n")
+    storage.upload(tmp_path / "leader.txt", f"{submitted['dir']}/submit/leader.txt")
+    cloud.hurry()
+    assert cloud.boot(HOSTNAME="t1v-n-1234-w-1").wait(300) == 3
+    assert (cloud.deletions(), state_of(cli, submitted)) == (1, ("failed", "exit code 3"))
 
 
 def test_a_shutdown_reaches_the_job_and_the_next_attempt_starts_clean(cli, cloud, job, tmp_path):

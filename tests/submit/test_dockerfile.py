@@ -37,7 +37,9 @@ def lend_libraries(folder, site):
     (site / "libraries.pth").write_text(str(folder))
 
 
-@pytest.mark.parametrize(("target", "pins"), [("cpu", "extras"), ("gpu", "gpu"), ("tpu", "tpu")])
+@pytest.mark.parametrize(
+    ("target", "pins"), [("cpu", "extras"), ("gpu", "gpu"), ("tpu", "tpu"), ("tpu-jax", "tpu-jax")]
+)
 def test_each_target_installs_its_pins_and_is_not_root(target, pins):
     steps = stages()[target]
     assert ("COPY", f"requirements/{pins}.txt /opt/requirements.txt") in steps

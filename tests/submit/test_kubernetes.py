@@ -103,6 +103,8 @@ def test_gpus_get_shared_memory(cli, job):
         ("v5e-8", "tpu-v5-lite-podslice", "2x4", "8"),
         ("v4-8", "tpu-v4-podslice", "2x2x1", "4"),
         ("v3-8", "tpu-v3-device", "2x2", "4"),
+        ("v6e-1", "tpu-v6e-slice", "1x1", "1"),
+        ("tpu7x-8", "tpu7x", "2x2x1", "4"),
     ],
 )
 def test_a_tpu_pod_takes_every_chip_of_its_node(cli, job, kind, label, topology, chips):
@@ -114,6 +116,21 @@ def test_a_tpu_pod_takes_every_chip_of_its_node(cli, job, kind, label, topology,
         "cloud.google.com/gke-spot": "true",
         "pool": "y",
     }
+
+
+@pytest.mark.parametrize(
+    ("kind", "topology", "hosts"), [("v6e-16", "4x4", 4), ("tpu7x-16", "2x2x2", 2), ("v4-32", "2x2x4", 4)]
+)
+def test_a_slice_has_a_pod_on_each_host_in_the_form_that_gke_gives_addresses_to(cli, job, kind, topology, hosts):
+    said = cli("submit", *job, *write_pairs("more", count=30), f"device.type={kind}")
+    name = said.json["id"]
+    spec, pod = stored("job", name)["spec"], pod_of(said.json)
+    assert (spec["completionMode"], spec["completions"], spec["parallelism"]) == ("Indexed", hosts, hosts)
+    assert pod["subdomain"] == name and stored("service", name)["spec"]["clusterIP"] == "None"
+    assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": "4"}
+    assert pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] == topology
+    assert "env" not in pod["containers"][0] and "engine: jax" in stored("configmap", name)["data"]["job.yaml"]
+    assert ("workload policy" in said.err) == kind.startswith("tpu7x")
 
 
 def test_status_follows_the_pods_and_cancel_removes_everything(cli, job):

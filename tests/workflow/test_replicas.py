@@ -13,11 +13,12 @@ from tests.support import RUNNER, TINY, quick, result_of, write_pairs
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def settings(tmp_path_factory):
+@pytest.fixture(scope="module", params=["tensorflow", "jax"])
+def settings(request, tmp_path_factory):
     # 28 to train, so the last batch is incomplete; 6 to validate, which is fewer than the replicas.
     data = write_pairs(tmp_path_factory.mktemp("data"), count=40, classes=3)
-    return [*data, *TINY, "model.norm=none", "batch.size=8", "batch.drop_remainder=false", "train.epochs=30"]
+    batches = ["batch.size=8", "batch.drop_remainder=false", "cache.memory=0"]
+    return [*data, *TINY, *batches, "model.norm=none", "train.epochs=30", f"device.engine={request.param}"]
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +32,9 @@ def assert_same_training(folder, alone):
     assert result_of(folder)["metrics"]["val/loss"] == pytest.approx(result_of(alone)["metrics"]["val/loss"], rel=1e-3)
 
 
-def test_eight_replicas_train_like_one_even_after_tensorflow_has_started(settings, alone):
+def test_eight_replicas_train_like_one_even_after_the_framework_has_started(settings, alone):
     run = quick(*settings, "device=cpu", "device.replicas=8", "device.steps_per_call=3").train()
-    assert run.plan.replicas == 8
+    assert run.plan.replicas == 8 and f"device.engine={run.plan.engine}" in settings
     assert_same_training(run.dir, alone)
 
 

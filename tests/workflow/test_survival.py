@@ -24,11 +24,12 @@ def logged_steps(uri, folder):
     return sorted(each.step for each in client.get_metric_history(run.info.run_id, "train/loss"))
 
 
-def test_a_run_killed_again_and_again_ends_as_an_unbroken_one():
+@pytest.mark.parametrize("engine", ["tensorflow", "jax"])
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(engine):
     Path("killer.py").write_text(KILLER)
     epochs, rng = 4 * KILLS + 20, random.Random(0)
     randomness = ["model.dropout=0.3", "augment.rotate=15", "train.callbacks=killer.py:at_epoch"]
-    settings = [*write_pairs(), *TINY, "batch.size=2", f"train.epochs={epochs}", *randomness]
+    settings = [*write_pairs(), *TINY, "batch.size=2", f"train.epochs={epochs}", *randomness, f"device.engine={engine}"]
     unbroken, steps = quick(*settings, "output.dir=unbroken").train(), 7 * epochs
     command = [*RUNNER, "train", *settings, "tracking.offline=false", "train.checkpoint_every=3", "output.dir=run"]
     for number in range(KILLS):

@@ -10,17 +10,23 @@ from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerC
 
 class DeviceConfig(Section):
     kind: Literal["auto", "cpu", "gpu", "tpu"] = key("auto", "`auto` follows `device.type`, or this machine.")
-    type: str | None = key(None, "Such as `v3-8`, `v5e-8`, `a100` or `t4`.", kinds=("gpu", "tpu"))
-    name: str | None = key(None, "A TPU pod slice's name, or its workers' addresses.", read="literal", kinds=("tpu",))
+    type: str | None = key(None, "Such as `v5e-8`, `v6e-16`, `tpu7x-8`, `a100` or `t4`.", kinds=("gpu", "tpu"))
+    engine: Literal["auto", "tensorflow", "jax"] = key(
+        "auto", "The framework that trains. `auto` is TensorFlow, except on the TPUs that need JAX."
+    )
+    name: str | None = key(
+        None, "For TensorFlow, a TPU pod slice's name or its workers' addresses.", read="literal", kinds=("tpu",)
+    )
     replicas: Auto | Count = key("auto", "Devices that share each batch, over all workers.")
     layout: Literal["auto", "channels_last", "channels_first"] = key("auto", "Layout inside the model.")
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = key(
         "auto", "Precision inside the model. Head, loss and sums are always float32."
     )
     jit: Auto | bool = key("auto", "Compile the step with XLA.")
-    steps_per_call: Auto | Count = key("auto", "Updates made per call into TensorFlow.")
+    steps_per_call: Auto | Count = key("auto", "Updates made per call into the engine.")
     deterministic: bool = key(
-        False, "Use deterministic kernels, so that a resumed run is exact on a GPU too. It turns XLA off there."
+        False,
+        "Use deterministic kernels, so that a resumed run is exact on a GPU too. TensorFlow then has no XLA.",
     )
 
 

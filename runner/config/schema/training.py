@@ -106,5 +106,5 @@ class TrainConfig(Section):
     checkpoint_seconds: Positive = key(300.0, "Longest time between checkpoints.", identity=False)
     keep_checkpoints: Annotated[int, Field(ge=2)] = key(2, "How many checkpoints are kept.", identity=False)
     profile: tuple[Count, Count] | None = key(
-        None, "`[first, last]` step of a TensorFlow profile, written to the run folder.", identity=False
+        None, "`[first, last]` step of a profile, written to the run folder.", identity=False
     )

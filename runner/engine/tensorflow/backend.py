@@ -41,7 +41,7 @@ class TensorFlowBackend(Backend):
         return dict(tf.while_loop(lambda index, _: index < count, one_round, (0, start), parallel_iterations=1)[1])
 
     def inspect(self, model: keras.Model, shape: tuple[int, ...]) -> tuple[tuple[int, ...], Head]:
-        call = tf.function(lambda x: model(x, training=False))
+        call = tf.function(lambda x: model(x, training=False), autograph=False)
         output = call.get_concrete_function(tf.TensorSpec(shape)).outputs[0]
         return tuple(output.shape), head_of(output.op)
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -94,16 +93,9 @@ def all_reduce_options(device: Device) -> Any:
     return tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if uses_nccl else kinds.AUTO)
 
 
-def _bypass_proxy(addresses: Sequence[str]) -> None:
-    """gRPC would send even a neighbour's traffic through `http_proxy`. This variable overrules `no_proxy` for it."""
-    listed = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112 (gRPC's spelling)
-    hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
-    os.environ["no_grpc_proxy"] = ",".join(filter(None, dict.fromkeys([*listed.split(","), *hosts])))  # noqa: SIM112
-
-
 def connect_to_pod(resolver: Any) -> None:
     addresses = [address for tasks in resolver.cluster_spec().as_dict().values() for address in tasks]
-    _bypass_proxy(addresses)
+    environment.bypass_proxy(addresses)
     _wait_for(addresses)
     # Connecting forgets every function traced so far, and collecting one after that would raise an error.
     gc.collect()
@@ -158,7 +150,7 @@ def _multi_worker_strategy(kind: str, count: int, cluster: Cluster) -> Strategy:
     if kind == "cpu" and count > 1:
         message = "a worker can drive one CPU replica only"
         raise refusal("device-replicas", message, f"set device.replicas={cluster.workers}")
-    _bypass_proxy(cluster.addresses)
+    environment.bypass_proxy(cluster.addresses)
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": list(cluster.addresses)}),
         task_type="worker",

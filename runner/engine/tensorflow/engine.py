@@ -1,14 +1,15 @@
 """The contract, from the parts in this package."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from runner.config.schema import DeviceConfig, JobConfig
-from runner.engine.contract import Engine, HostBatch, Memory, ProcessGroup
+from runner.engine.contract import Compiled, Engine, HostBatch, ProcessGroup
 from runner.engine.step import TrainStep
 from runner.engine.tensorflow import backend, devices, failures
 from runner.engine.tensorflow.offline.check import compile_for_tpu
@@ -17,6 +18,8 @@ from runner.engine.tensorflow.process_group import StrategyGroup
 from runner.engine.tensorflow.trainer import StrategyTrainer
 from runner.findings import Findings, refusal
 from runner.pipeline import graphs
+from runner.pipeline.preprocess import preprocess
+from runner.pipeline.tokens import Tokenizer
 from runner.plan.types import Device, Plan
 from runner.support.machine import Cluster
 from runner.support.progress import Progress
@@ -33,12 +36,8 @@ class TensorFlowEngine(Engine):
     def running(self, plan: Plan) -> contextlib.AbstractContextManager[None]:
         return devices.run_settings(plan)
 
-    @contextlib.contextmanager
-    def explaining(self, plan: Plan) -> Iterator[None]:
-        try:
-            yield
-        except tf.errors.OpError as error:
-            raise failures.step_failure(error, plan) from error
+    def explaining(self, plan: Plan) -> contextlib.AbstractContextManager[None]:
+        return failures.explaining(plan)
 
     def step(self, plan: Plan) -> TrainStep:
         return backend.step_for(plan)
@@ -46,6 +45,15 @@ class TensorFlowEngine(Engine):
     def trainer(self, step: TrainStep, group: ProcessGroup) -> StrategyTrainer:
         assert isinstance(group, StrategyGroup)
         return StrategyTrainer(step, group.strategy)
+
+    def tokenizer(self, step: TrainStep) -> Tokenizer:
+        encoder = step.network.get_layer("encoder")
+
+        @tf.function(autograph=False, reduce_retracing=True)
+        def traced(x: tf.Tensor) -> tf.Tensor:
+            return tf.cast(encoder(preprocess(x, step.plan), training=False), tf.float16)
+
+        return lambda x: np.asarray(traced(x))
 
     def profiling(self, folder: Path) -> contextlib.AbstractContextManager[None]:
         return tf.profiler.experimental.Profile(str(folder))
@@ -68,5 +76,5 @@ class TensorFlowEngine(Engine):
     def compile(self, plan: Plan, read_batch: Callable[[], HostBatch], cache: Path, findings: Findings) -> None:
         try_planned_step(plan, read_batch, cache, findings)
 
-    def compile_offline(self, plan: Plan, config: JobConfig, progress: Progress) -> Memory:
+    def compile_offline(self, plan: Plan, config: JobConfig, progress: Progress) -> Compiled:
         return compile_for_tpu(plan, config, progress)

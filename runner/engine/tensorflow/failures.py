@@ -1,6 +1,8 @@
 """Turns what TensorFlow raises in a step into a finding with a fix."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -11,6 +13,14 @@ from runner.support.stopping import Interrupted
 
 MIXED_PRECISIONS = "different precisions"  # from XLA's verifier
 _LONGEST_REASON = 400
+
+
+@contextlib.contextmanager
+def explaining(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise step_failure(error, plan) from error
 
 
 def step_failure(error: tf.errors.OpError, plan: Plan) -> JobError:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from runner.engine import verdicts
+from runner.engine import planned_trial
 from runner.engine.contract import HostBatch
 from runner.engine.tensorflow import backend, devices, failures
 from runner.findings import Finding, Findings, JobError, refusal
@@ -19,9 +18,6 @@ from runner.pipeline.augment import host_has_xla
 from runner.plan.types import Plan
 from runner.support.environment import quiet_native_logs
 
-# A built-in model has the same layers at any size above 64, and the same padding at any multiple of its stride.
-_SMALL_SIDE, _USUAL_STRIDE = 96, 32
-_MOST_PIXELS_RUN = 128**2  # a larger step is compiled and not run, as XLA is slow on a CPU
 _NEVER_DETERMINISTIC_ON_A_GPU = {
     *("ResizeNearestNeighborGrad", "MaxPoolGradWithArgmax", "AdjustContrastv2", "Bincount", "DenseBincount"),
 }
@@ -35,36 +31,11 @@ def try_planned_step(plan: Plan, read_batch: Callable[[], HostBatch], cache: Pat
     if plan.device.jit and not has_gpu and not host_has_xla():
         findings.note("trial", "this TensorFlow cannot compile for the CPU, so the planned step was only traced")
         return
-    small, device = _small(plan, has_gpu), "GPU:0" if has_gpu else "CPU:0"
-
-    def decide() -> tuple[verdicts.Verdict, bool]:
-        found = _findings_of(small, device, read_batch)
-        is_final = all(each.code != "out-of-memory" for each in found)
-        return {"findings": [each.as_json() for each in found]}, is_final
-
-    # Whether values overflow 16 bits depends on the data too.
-    circumstances = (device, tf.__version__, keras.__version__, plan.fingerprint, plan.scaling)
-    verdict = verdicts.remembered(small, circumstances, cache, decide)
-    findings.absorb(JobError(Finding(**each) for each in verdict["findings"]))
-    findings.raise_if_refused()
-
-
-def _small(plan: Plan, has_gpu: bool) -> Plan:
-    """One replica's step on two samples, and for a built-in model on a small image."""
-    passes = min(2, plan.accumulate)
-    size = plan.geometry.size
-    if plan.model.kind != "custom":
-        size = tuple(min(side, _SMALL_SIDE + side % _USUAL_STRIDE) for side in size)  # type: ignore[assignment]
-    device = {"replicas": 1, "workers": 1, "hosts": 1}
-    if not plan.device.jit and not has_gpu:
-        device |= {"layout": "channels_last"}  # type: ignore[dict-item]  # a CPU runs no other without XLA
-    changes = {
-        "batch_size": passes * min(2, plan.pass_size // plan.replicas),
-        "accumulate": passes,
-        "geometry": plan.geometry.model_copy(update={"size": size}),
-        "device": plan.device.model_copy(update=device),
-    }
-    return plan.model_copy(update=changes)
+    small, device = planned_trial.small_plan(plan), "GPU:0" if has_gpu else "CPU:0"
+    if not plan.device.jit and not has_gpu:  # a CPU runs no other layout without XLA
+        small = small.replace(device=small.device.replace(layout="channels_last"))
+    where = (device, tf.__version__, keras.__version__)
+    planned_trial.try_once(small, where, cache, findings, lambda: _findings_of(small, device, read_batch))
 
 
 def _findings_of(plan: Plan, device: str, read_batch: Callable[[], HostBatch]) -> list[Finding]:
@@ -91,21 +62,14 @@ def _is_peculiar_to_the_cpu(error: tf.errors.OpError, plan: Plan) -> bool:
 
 def _compile_and_run(plan: Plan, read_batch: Callable[[], HostBatch]) -> None:
     pure = backend.step_for(plan)
-    state, (height, width) = pure.update.initial_state(), plan.geometry.size
     step = tf.function(pure.whole, jit_compile=plan.device.jit, autograph=False)
     specs = (backend.state_spec(pure), backend.batch_spec(pure, plan.batch_size))
     if plan.device.kind == "gpu" and plan.device.deterministic:
         _check_deterministic(graphs.op_types(step.get_concrete_function(*specs).graph.as_graph_def()))
-    if plan.device.jit and height * width > _MOST_PIXELS_RUN:
+    if planned_trial.is_only_compiled(plan):
         _compile(step, specs)
-        return
-    x, y, weight = (np.concatenate([each] * plan.accumulate) for each in read_batch())
-    if plan.dense:
-        y, weight = y[:, :height, :width], weight[:, :height, :width]
-    _, loss, _ = step(state, (x[:, :height, :width], y, weight))
-    if not np.isfinite(loss):
-        message = f"the first step gives a loss of {float(loss):g} in {plan.precision}, and a finite one in float32"
-        raise refusal("loss-nan", message, "set device.precision=float32; or scale the input, as with data.normalize")
+    else:
+        planned_trial.check_loss(plan, read_batch(), lambda batch: step(pure.update.initial_state(), batch))
 
 
 def _check_deterministic(ops: set[str]) -> None:

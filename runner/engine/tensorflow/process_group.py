@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import io
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +11,6 @@ import tensorflow as tf
 from runner.engine.contract import ProcessGroup
 from runner.support.machine import Cluster
 from runner.support.stopping import Interrupted
-from runner.support.tensor import Arrays
 
 _LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
 
@@ -40,18 +37,11 @@ class StrategyGroup(ProcessGroup):
             return flag
         return bool(self._sum(np.array([flag], np.float32))[0] > 0)
 
-    def broadcast(self, message: Any = None, arrays: Arrays | None = None) -> tuple[Any, Arrays]:
-        if self.cluster.workers == 1:
-            return message, arrays or {}
-        packed = io.BytesIO()
-        if self.is_chief:
-            np.savez(packed, json.dumps(message), **arrays or {})  # type: ignore[arg-type]
-        size = int(self._sum(np.array([packed.tell()], np.float64))[0])
+    def broadcast_bytes(self, content: bytes) -> bytes:
+        size = int(self._sum(np.array([len(content)], np.float64))[0])
         # Two bytes to a float32: GPUs reduce floats only, and these sums are exact.
-        content = np.frombuffer(packed.getvalue().ljust(size + size % 2, b"\0"), np.uint16)
-        received = np.rint(self._sum(content.astype(np.float32))).astype(np.uint16).tobytes()[:size]
-        found = dict(np.load(io.BytesIO(received)))
-        return json.loads(found.pop("arr_0").item()), found
+        pairs = np.frombuffer(content.ljust(size + size % 2, b"\0"), np.uint16)
+        return bytes(np.rint(self._sum(pairs.astype(np.float32))).astype(np.uint16).tobytes()[:size])
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

@@ -12,7 +12,8 @@ from runner.engine.contract import Evaluated, Steps, Trainer
 from runner.engine.step import TrainStep
 from runner.engine.tensorflow.backend import batch_spec, state_spec
 from runner.engine.tensorflow.devices import all_reduce_options
-from runner.pipeline.loader import Loader, Share
+from runner.pipeline.loader import Loader
+from runner.pipeline.share import WHOLE, Share
 from runner.support.tensor import Arrays, State, Tensor
 
 
@@ -51,6 +52,9 @@ class StrategyTrainer(Trainer):
 
     def _distribute(self, batches: Callable[[Share], Any], size: int) -> Any:
         """An endless iterator over per-replica slices of batches of `size`."""
+        if self.plan.replicas == 1 and self.plan.device.kind == "cpu":
+            # There is nothing to copy. And the strategy's iterator has a tuning thread, which can take a minute to end.
+            return iter(batches(WHOLE).repeat())
 
         def on_worker(context: Any) -> Any:
             dataset = batches(Share(context.input_pipeline_id, context.num_input_pipelines))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.findings import JobError, cause, choose_from, refusal
-from runner.support.usercode import importing
+from runner.support.usercode import frameworks, importing
 from runner.support.usercode.reading import Code, find_module, import_root, is_reference, read, split_reference
 
 __all__ = ["Code", "find_module", "import_root", "is_reference", "read", "split_reference"]
@@ -18,6 +18,11 @@ def use(code: Iterable[Code]) -> None:
     _in_use.clear()
     _in_use.update({each.reference: each for each in code})
     importing.forget_names()
+
+
+def in_use() -> tuple[Code, ...]:
+    """For another process."""
+    return tuple(_in_use.values())
 
 
 def version_in_use(reference: str) -> str:
@@ -58,4 +63,6 @@ def load(reference: str, key: str) -> Any:
 
 
 def failure(key: str, doing: str, error: BaseException) -> JobError:
+    if foreign := frameworks.foreign_call(key, doing, error):
+        return foreign
     return refusal("code-fails", f"{key}: {doing} raised {cause(error)}", f"correct the code that {key} names")

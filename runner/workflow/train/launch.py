@@ -1,44 +1,60 @@
 """Gets the devices for a job, in this process if it can and otherwise in a new one."""
 
-import json
-import os
-import subprocess
-import tempfile
-from pathlib import Path
+import contextlib
+import functools
+import signal
+from typing import NamedTuple
 
-from runner.config import jobfile, keys, stored
-from runner.config.schema import JobConfig
 from runner.engine import load_engine
 from runner.engine.contract import AlreadyStarted
 from runner.engine.tensorflow import tpu_setup
-from runner.findings import Finding, JobError
 from runner.runs.folder import RunFolder
-from runner.support import disks, storage, usercode
-from runner.support.environment import module_command
+from runner.support import disks, usercode
+from runner.support.child import ProcessDied, call_in_child
+from runner.support.environment import keras_can_use
 from runner.support.progress import Progress
-from runner.support.stopping import EXIT_INTERRUPTED, Interrupted, TrainingFailed
-from runner.tracking.store import tracking_uri
+from runner.support.stopping import Interrupted
 from runner.workflow.check import Checked, Ready, finish_plan, try_on_host
 
 
+class Trained(NamedTuple):
+    folder: RunFolder
+    is_chief: bool  # the other workers may not be able to see the folder
+
+
+def launch(job: Checked, fresh: bool, progress: Progress) -> Trained:
+    device = job.plan.device
+    if device.kind == "tpu":
+        tpu_setup.check_present(device, job.config.device.name)
+    training = functools.partial(_train_here, job, fresh)
+    if device.engine == "jax" and device.workers > 1:
+        try:
+            return call_in_child(training, progress)
+        except ProcessDied as error:
+            if error.code == -signal.SIGABRT:  # which is how JAX ends a worker whose peer is gone
+                raise Interrupted("another worker was lost") from error
+            raise
+    with contextlib.suppress(AlreadyStarted):
+        return training(progress)
+    # In a notebook, the framework may have been imported, or its devices fixed, long ago.
+    return call_in_child(training, progress)
+
+
 @disks.writing()
-def launch(job: Checked, fresh: bool, progress: Progress) -> RunFolder:
-    if job.plan.device.kind == "tpu":
-        tpu_setup.check_present(job.plan.device, job.config.device.name)
-    if not tpu_setup.set_variables(job.plan.device):
-        return _train_in_new_process(job, fresh)
+def _train_here(job: Checked, fresh: bool, progress: Progress) -> Trained:
+    device = job.plan.device
+    if not (keras_can_use(device.engine) and tpu_setup.set_variables(device)):
+        raise AlreadyStarted
     usercode.use(job.code)
-    engine = load_engine()
+    engine = load_engine(device.engine)
     from runner.workflow.train.session import train
 
-    # Once connected to a pod, "CPU:0" is a remote host. Workers, though, must join before their first op.
-    if job.plan.device.kind == "tpu":
+    # Once TensorFlow is connected to a pod, "CPU:0" is a remote host. Workers, though, must join before their first op.
+    if device.kind == "tpu" and device.engine == "tensorflow":
         job = _tried(job, progress)
-    try:
-        group = engine.connect(job.plan.device, job.config.device, job.machine.cluster)
-    except AlreadyStarted:
-        return _train_in_new_process(job, fresh)
-    return train(_tried(job, progress), engine, group, fresh, progress)
+    with contextlib.closing(engine.connect(device, job.config.device, job.machine.cluster)) as group:
+        progress = progress if group.is_chief else Progress()
+        return Trained(train(_tried(job, progress), engine, group, fresh, progress), group.is_chief)
 
 
 def _tried(job: Checked, progress: Progress) -> Ready:
@@ -46,28 +62,3 @@ def _tried(job: Checked, progress: Progress) -> Ready:
     for finding in tried.findings[len(job.findings) :]:
         progress.report(finding)
     return tried
-
-
-def hand_over(config: JobConfig, file: Path) -> dict[str, str]:
-    """Writes the job for another process on this machine, and returns that process's environment."""
-    tree = stored.declared(config)
-    keys.drop(tree, "sweep")
-    keys.drop(tree, "tracking.uri")  # it may hold a password
-    storage.write_text(file, jobfile.dump(tree | {"name": config.name}))
-    return os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(config.tracking)}
-
-
-def _train_in_new_process(job: Checked, fresh: bool) -> RunFolder:
-    """For a notebook, where TensorFlow was imported, or its devices were fixed, long ago."""
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, "job.yaml")
-        environment = hand_over(job.config, file)
-        command = [*module_command("runner"), "train", str(file), "--json"]
-        if fresh:
-            command.append("--fresh")
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode == 0:
-        return RunFolder.existing(json.loads(done.stdout.splitlines()[-1])["dir"])
-    if done.returncode == 2:
-        raise JobError(Finding(**each) for each in json.loads(done.stdout.splitlines()[-1])["findings"])
-    raise (Interrupted if done.returncode == EXIT_INTERRUPTED else TrainingFailed)(done.stderr[-2000:])

@@ -6,7 +6,6 @@ from runner.data.sample import SPLITS
 from runner.data.splitting import Splits
 from runner.engine import load_engine
 from runner.findings import Finding, JobError, refusal
-from runner.inference.export import export
 from runner.inference.predictor import Predictor
 from runner.models.weights import load_weights
 from runner.plan.types import Plan
@@ -16,6 +15,7 @@ from runner.support import storage
 from runner.support.progress import Progress
 from runner.version import __version__
 from runner.workflow.check import Ready
+from runner.workflow.exporting import exported
 from runner.workflow.train import stored_plan
 
 
@@ -57,11 +57,11 @@ def mend_finished(folder: RunFolder, plan: Plan, job: Ready, progress: Progress)
         folder.verify(names.KERAS_MODEL)
         Predictor.load(folder)
     except JobError:
-        network = load_engine().step(plan.on_host()).network
+        network = load_engine(plan.engine).step(plan.on_host()).network
         if not load_weights(network, weights):
             return False
         with storage.staging(folder.path) as stage:
-            export(network, plan, stage, progress)
+            exported(network, plan, stage, progress)
         folder.publish(*names.EXPORTS)
         _report(f"the exported model had to be rebuilt from {names.WEIGHTS}", progress)
     return True

@@ -10,9 +10,7 @@ from runner.engine.contract import Engine
 from runner.engine.step import TrainStep
 from runner.findings import Finding
 from runner.inference.assessment import RESOLUTION, Assessment
-from runner.inference.export import export
 from runner.inference.predictor import Predictor
-from runner.inference.serving import serving_module
 from runner.plan.types import Plan
 from runner.reporting import verdict
 from runner.runs import folder as names
@@ -23,6 +21,7 @@ from runner.support.progress import Progress
 from runner.support.text import counted
 from runner.tasks.objective import Objective
 from runner.workflow.check import Ready
+from runner.workflow.exporting import exported, served
 from runner.workflow.train.recorder import RunRecorder
 from runner.workflow.train.start import Start
 
@@ -44,7 +43,7 @@ def finish(
     plan = plan.replace(targets=plan.targets.calibrated(calibration))
     # The model and scores of an earlier, shorter run stay in place until all of this is done.
     with storage.staging(folder.path) as stage:
-        assessment = Assessment(Predictor(plan, export(step.network, plan, stage, progress)), job.options)
+        assessment = Assessment(Predictor(plan, exported(step.network, plan, stage, progress)), job.options)
         for name in ("val", "test"):
             _score_unchanged(assessment, name, start.splits[name], step.objective, job, progress)
         metrics = {key: value for key, value in assessment.metrics.items() if math.isfinite(value)}
@@ -75,7 +74,7 @@ def _calibration(
     """What the task chooses on validation, such as thresholds."""
     if not plan.targets.needs_calibration:
         return {}
-    assessment = Assessment(Predictor(plan, serving_module(step.network, plan)), job.options)
+    assessment = Assessment(Predictor(plan, served(step.network, plan)), job.options)
     _score_unchanged(assessment, "val", val, None, job, progress)
     return plan.targets.calibration(assessment.scores.get("val"))
 

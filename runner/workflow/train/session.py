@@ -1,4 +1,4 @@
-"""`runner train`, once the job is checked and TensorFlow has its devices."""
+"""`runner train`, once the job is checked and the engine has its devices."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from runner.engine.loop import Loop, Recorder
 from runner.engine.profiling import Profiler
 from runner.pipeline.loader import Loader
 from runner.pipeline.prepare import prepare
-from runner.pipeline.tokens import Tokenizer, tokenizer
+from runner.pipeline.tokens import Tokenizer
 from runner.plan.types import Plan
 from runner.runs import folder as names
 from runner.runs.checkpoints import Checkpoint
@@ -43,10 +43,11 @@ def train(job: Ready, engine: Engine, group: ProcessGroup, fresh: bool, progress
         stack.enter_context(engine.running(plan))
         step = engine.step(plan)
         check_fits(footprint_of(step.network, plan), plan, job.machine)
-        tokens_of = tokenizer(step.network, plan) if plan.model.stores_tokens else None
+        tokens_of = engine.tokenizer(step) if plan.model.stores_tokens else None
         loaders = {
             name: loader_for(job, splits, name, plan, watching, tokens_of) for name in ("train", "val") if splits[name]
         }
+        group.barrier()  # one worker may have found its data in the cache, and a collective would not wait for long
         if start.is_new and job.config.train.minutes:
             plan = fitted_to_budget(job.config, engine, step, group, loaders, progress)
             start, step = start._replace(plan=plan), engine.step(plan)

@@ -18,7 +18,7 @@ def resumed_plan(stored: Plan, job: Ready) -> Plan:
     transforms = tuple(
         old.model_copy(update={"name": new.name}) for old, new in zip(stored.transforms, now.transforms, strict=True)
     )
-    about_device = {key: now.reasons[key] for key in ("device", "replicas", "layout", "precision")}
+    about_device = {key: now.reasons[key] for key in ("device", "engine", "replicas", "layout", "precision")}
     where = {"builder": now.model.builder}
     if job.config.model.encoder != "auto" or now.model.encoder == stored.model.encoder or job.source:
         where |= {"encoder": now.model.encoder, "encoder_folder": now.model.encoder_folder}

@@ -1,7 +1,6 @@
 """The pinned TPU environment. Its TensorFlow cannot share an environment with the ordinary one."""
 
 import contextlib
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -12,22 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from runner.engine import offline
 from runner.findings import refusal
 from runner.support import storage
-from runner.support.environment import PACKAGE, default_cache_dir, shipped
+from runner.support.environment import PACKAGE, default_cache_dir, installed_version, shipped
 from runner.support.progress import Progress
-
-# Without these, libtpu asks the cloud's metadata server what machine it is on.
-_OFFLINE = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-    "TPU_WORKER_ID": "0",
-    "JAX_PLATFORMS": "cpu",
-    "NO_GCE_CHECK": "true",
-    "TPU_LOG_DIR": "disabled",
-    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
-}
 
 
 def pins() -> list[str]:
@@ -39,7 +27,7 @@ def tpu_python(progress: Progress) -> str:
     """The environment's interpreter. The first call installs it into the cache."""
     if given := os.environ.get("RUNNER_TPU_PYTHON"):
         return given
-    if importlib.util.find_spec("libtpu") and importlib.util.find_spec("jax"):
+    if installed_version("tensorflow-tpu") and installed_version("jax"):
         return sys.executable
     folder = storage.cache_folder(Path(default_cache_dir()), "tpu-environments", hold=True) / storage.digest(pins())[:8]
     with FileLock(f"{folder}.lock"):
@@ -78,4 +66,4 @@ def variables() -> Iterator[dict[str, str]]:
         Path(scratch, "runner").symlink_to(PACKAGE)
         path = os.pathsep.join(filter(None, (scratch, os.environ.get("PYTHONPATH"))))
         inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}  # of another XLA
-        yield inherited | _OFFLINE | {"PYTHONPATH": path}
+        yield inherited | offline.VARIABLES | {"PYTHONPATH": path}

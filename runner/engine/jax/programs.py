@@ -1,0 +1,82 @@
+"""The compiled programs. Training runs them, and `check --compile` hands the same ones to the TPU's compiler."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from runner.engine.step import Batch, TrainStep
+from runner.support.tensor import State, Tensor
+
+_REPLICAS = "replicas"
+COPIED, SPLIT = PartitionSpec(), PartitionSpec(_REPLICAS)
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    """In the order of their processes, so that worker N holds the Nth slice of every batch."""
+    return Mesh(np.array(sorted(devices, key=lambda each: (each.process_index, each.id))), (_REPLICAS,))
+
+
+def compiler_options(step: TrainStep) -> dict[str, bool]:
+    """On a CPU or TPU, XLA is deterministic by itself."""
+    device = step.plan.device
+    return {"xla_gpu_deterministic_ops": True} if device.kind == "gpu" and device.deterministic else {}
+
+
+def training(step: TrainStep, mesh: Mesh, frozen: bool) -> Any:
+    """From the state, `steps_per_call` batches and how many of them to take: the new state, and a row for each step.
+
+    The count is a value and not a shape, so a shorter call at the end of an epoch needs no other program.
+    """
+
+    def one_step(state: State, batch: Batch) -> tuple[State, Tensor]:
+        sums = step.gradients(state, batch, jax.lax.axis_index(_REPLICAS), frozen)
+        state, log = step.update(state, jax.lax.psum(sums, _REPLICAS), frozen)
+        return state, jnp.stack([log["loss"], log["weight"], log["lr"]])
+
+    def on_replica(state: State, batches: list[Batch], count: Tensor) -> tuple[State, Tensor]:
+        if len(batches) == 1:
+            state, log = one_step(state, batches[0])
+            return state, log[None]
+        stacked = [jnp.stack(parts) for parts in zip(*batches, strict=True)]
+
+        def add_step(index: Tensor, carried: tuple[State, Tensor]) -> tuple[State, Tensor]:
+            state, log = one_step(carried[0], tuple(each[index] for each in stacked))
+            return state, carried[1].at[index].set(log)
+
+        return tuple(jax.lax.fori_loop(0, count, add_step, (state, jnp.zeros((len(batches), 3), "float32"))))
+
+    # With `check_vma`, a gradient is summed over the replicas by itself, and the sum above would count it again.
+    mapped = jax.shard_map(on_replica, mesh=mesh, in_specs=(COPIED, SPLIT, COPIED), out_specs=COPIED, check_vma=False)
+    return jax.jit(mapped, donate_argnums=0, compiler_options=compiler_options(step))
+
+
+def evaluation(step: TrainStep, mesh: Mesh) -> Any:
+    """From the scored weights and a batch: what `Evaluated` holds, whole on every host."""
+
+    def on_replica(scored: State, batch: Batch) -> Any:
+        predicted, sums = step.evaluate(scored, batch)
+        return batch[1], predicted, batch[2], {name: value[None] for name, value in sums.items()}
+
+    mapped = jax.shard_map(on_replica, mesh=mesh, in_specs=(COPIED, SPLIT), out_specs=SPLIT, check_vma=False)
+    return jax.jit(mapped, out_shardings=NamedSharding(mesh, COPIED), compiler_options=compiler_options(step))
+
+
+def state_spec(step: TrainStep, mesh: Mesh) -> State:
+    return {name: _spec(each.shape, each.dtype, mesh, COPIED) for name, each in step.update.initial_state().items()}
+
+
+def batch_spec(step: TrainStep, mesh: Mesh, size: int, training: bool = True) -> Batch:
+    return tuple(_spec(shape, dtype, mesh, SPLIT) for shape, dtype in step.batch_layout(size, training))
+
+
+def training_specs(step: TrainStep, mesh: Mesh) -> tuple[Any, ...]:
+    batches = [batch_spec(step, mesh, step.plan.batch_size)] * step.plan.device.steps_per_call
+    return state_spec(step, mesh), batches, _spec((), "int32", mesh, COPIED)
+
+
+def _spec(shape: tuple[int, ...], dtype: Any, mesh: Mesh, partition: PartitionSpec) -> Any:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype), sharding=NamedSharding(mesh, partition))

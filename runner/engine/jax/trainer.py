@@ -1,0 +1,93 @@
+"""Holds the state on the devices, and keeps batches waiting there."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from runner.engine.contract import Evaluated, HostBatch, Steps, Trainer
+from runner.engine.jax import programs
+from runner.engine.step import Batch, TrainStep
+from runner.pipeline.share import Share
+from runner.plan.types import Device
+from runner.support.tensor import Arrays
+
+if TYPE_CHECKING:
+    from runner.pipeline.loader import Loader
+
+
+def batches_waiting(device: Device) -> int:
+    """Enough for the next call, which then starts as soon as this one ends."""
+    return max(2, device.steps_per_call)
+
+
+class JaxTrainer(Trainer):
+    def __init__(self, step: TrainStep, mesh: Mesh, share: Share) -> None:
+        super().__init__(step)
+        self._mesh, self._share = mesh, share
+        initial = step.update.initial_state()
+        self._dtypes = {name: values.dtype for name, values in initial.items()}  # JAX narrows the counters to 32 bits
+        self._state = self._placed(initial, programs.COPIED)
+        self._training = functools.cache(functools.partial(programs.training, step, mesh))
+        self._evaluation = programs.evaluation(step, mesh)
+
+    def _placed(self, arrays: Any, partition: PartitionSpec) -> Any:
+        """From this process's part of them."""
+        place = functools.partial(jax.make_array_from_process_local_data, NamedSharding(self._mesh, partition))
+        return jax.tree.map(place, arrays)
+
+    def read(self) -> Arrays:
+        return {name: _on_host(values).astype(self._dtypes[name]) for name, values in self._state.items()}
+
+    def write(self, values: Arrays) -> None:
+        self._state |= self._placed({name: values[name] for name in self._state if name in values}, programs.COPIED)
+
+    def batches(self, loader: "Loader", first_step: int) -> Iterator[Batch]:
+        def endless() -> Iterator[HostBatch]:
+            while True:  # timing may take more steps than the plan has
+                yield from loader.training_arrays(first_step, self.plan.total_steps, self._share)
+
+        return self._prefetched(endless())
+
+    def _prefetched(self, batches: Iterator[HostBatch]) -> Iterator[Batch]:
+        """A thread copies the next batches to the devices while these compute."""
+
+        def fetch() -> Batch | None:
+            batch = next(batches, None)
+            return self._placed(batch, programs.SPLIT) if batch else None
+
+        thread = ThreadPoolExecutor(1, "prefetch")
+        waiting = deque(thread.submit(fetch) for _ in range(batches_waiting(self.plan.device)))
+        try:
+            while batch := waiting.popleft().result():
+                waiting.append(thread.submit(fetch))
+                yield batch
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    def train(self, batches: Iterator[Batch], count: int, frozen: bool) -> Steps:
+        started = time.monotonic()
+        taken = [next(batches) for _ in range(count)]
+        waited = time.monotonic() - started
+        unused = [taken[-1]] * (self.plan.device.steps_per_call - count)
+        self._state, log = self._training(frozen)(self._state, taken + unused, np.int32(count))
+        loss, weight, rate = _on_host(log)[:count].T
+        return Steps(loss, weight, rate, waited)
+
+    def evaluated(self, loader: "Loader") -> Iterator[Evaluated]:
+        scored = self.step.update.scored(self._state)
+        for batch in self._prefetched(loader.evaluation_arrays(self._share)):
+            y, predicted, weight, sums = jax.tree.map(_on_host, self._evaluation(scored, batch))
+            totals = {name: float(values.sum(dtype=np.float64)) for name, values in sums.items()}
+            yield Evaluated(y, predicted, weight, totals)
+
+
+def _on_host(copied: Any) -> np.ndarray:
+    """Of an array that every device has whole, so the other hosts need not take part."""
+    return np.array(copied.addressable_data(0))

@@ -1,0 +1,82 @@
+"""`check --compile`, apart from the framework: asks the TPU's compiler, and turns its verdict into findings."""
+
+import re
+from collections.abc import Callable
+
+from runner.engine.contract import Compiled
+from runner.engine.verdicts import Verdict
+from runner.findings import refusal
+from runner.plan.types import Plan
+from runner.support.accelerators import tpu_type
+from runner.support.text import readable_bytes
+
+# Without these, libtpu asks the cloud's metadata server what machine it is on. Training must never have them.
+VARIABLES = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+    "JAX_PLATFORMS": "cpu",
+    "NO_GCE_CHECK": "true",
+    "TPU_LOG_DIR": "disabled",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+}
+_UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+# The ways in which versions of libtpu say how much they would need.
+_AMOUNTS = (r"Used ([\d.]+)([BKMGT]) of", r"\(([\d.]+)([BKMGT])\) exceeds", r"size=(\d+)()")
+
+
+def judged(plan: Plan, verdict_on: Callable[[Plan], Verdict]) -> Compiled:
+    """Refuses a step that does not compile or fit. A verdict has `bytes` or `error`, and may have a `limit`."""
+    tpu, unit, verdict = tpu_type(plan.device.type or ""), plan.replicas * plan.accumulate, verdict_on(plan)
+    limit = verdict.get("limit") or tpu.memory_bytes
+    compiled = Compiled(_bytes_needed(verdict, limit), limit, verdict.get("seconds"))
+    if compiled.hbm_bytes <= limit:
+        return compiled
+
+    def needed(per_pass: int) -> int:
+        return _bytes_needed(verdict_on(plan.model_copy(update={"batch_size": per_pass * unit})), limit)
+
+    message = (
+        f"batch.size={plan.batch_size} needs {readable_bytes(compiled.hbm_bytes)} on each device of a {tpu.name}, "
+        f"which has {readable_bytes(limit)}"
+    )
+    if fitting := largest_that_fits(needed, plan.batch_size // unit, compiled.hbm_bytes, limit):
+        raise refusal("compile-memory", message, f"set batch.size={fitting * unit}, the largest that fits")
+    fix = "no batch.size fits: choose a smaller data.size with data.fit=tile, a smaller model, or a larger TPU"
+    raise refusal("compile-memory", message, fix)
+
+
+def is_about_the_step(verdict: Verdict) -> bool:
+    """Any other error may be the environment's fault, and is not remembered."""
+    return "bytes" in verdict or "RESOURCE_EXHAUSTED" in verdict["error"]
+
+
+def largest_that_fits(needed: Callable[[int], int], too_many: int, its_bytes: int, limit: int) -> int:
+    """Each try takes a compile, so guesses interpolate; as padding makes memory jump, every third bisects."""
+    low, low_bytes, high, high_bytes, tries = 0, 0, too_many, its_bytes, 0
+    while high - low > 1:
+        tries += 1
+        share = 0.5 if tries % 3 == 0 else (limit - low_bytes) / (high_bytes - low_bytes)
+        guess = min(max(low + int((high - low) * share), low + 1), high - 1)
+        if (found := needed(guess)) <= limit:
+            low, low_bytes = guess, found
+        else:
+            high, high_bytes = guess, found
+    return low
+
+
+def _bytes_needed(verdict: Verdict, limit: int) -> int:
+    if "bytes" in verdict:
+        return int(verdict["bytes"])
+    text = verdict["error"]
+    if "RESOURCE_EXHAUSTED" in text:
+        used = next(filter(None, (re.search(pattern, text) for pattern in _AMOUNTS)), None)
+        return max(int(float(used[1]) * _UNITS[used[2] or "B"]) if used else 2 * limit, limit + 1)
+    places = re.findall(r'op_name="([^"]+)"|\{\{node ([^}]+)\}\}', text)
+    where = f" at {''.join(places[0])}" if places else ""
+    if verdict.get("dynamic"):
+        where = f", in which a shape depends on the data from {verdict['dynamic']} on"
+    reason = re.sub(r"\S+\.py:\d+:\d+: ", "", " ".join(line.strip() for line in text.splitlines()[:4]))[:500]
+    fix = "replace that layer or op: on a TPU every shape must be static, and nothing may call Python"
+    raise refusal("compile-error", f"the TPU compiler rejects the step{where}: {reason}", fix)

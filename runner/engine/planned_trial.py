@@ -1,0 +1,62 @@
+"""The check's second step, apart from the framework: small, but in the plan's precision, layout and compiler."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.engine import verdicts
+from runner.engine.contract import HostBatch
+from runner.findings import Finding, Findings, JobError, refusal
+from runner.plan.types import Plan
+
+# A built-in model has the same layers at any size above 64, and the same padding at any multiple of its stride.
+_SMALL_SIDE, _USUAL_STRIDE = 96, 32
+_MOST_PIXELS_RUN = 128**2
+
+
+def small_plan(plan: Plan) -> Plan:
+    """One replica's step on two samples, and for a built-in model on a small image."""
+    passes = min(2, plan.accumulate)
+    size = plan.geometry.size
+    if plan.model.kind != "custom":
+        size = tuple(min(side, _SMALL_SIDE + side % _USUAL_STRIDE) for side in size)  # type: ignore[assignment]
+    return plan.replace(
+        batch_size=passes * min(2, plan.pass_size // plan.replicas),
+        accumulate=passes,
+        geometry=plan.geometry.replace(size=size),
+        device=plan.device.replace(replicas=1, workers=1, hosts=1),
+    )
+
+
+def is_only_compiled(plan: Plan) -> bool:
+    """XLA is slow on a CPU, so a large step is not run."""
+    height, width = plan.geometry.size
+    return plan.device.jit and height * width > _MOST_PIXELS_RUN
+
+
+def check_loss(plan: Plan, batch: HostBatch, take_step: Callable[[HostBatch], Any]) -> None:
+    """`batch` is of the full size, and `take_step` gives what `TrainStep.whole` does."""
+    height, width = plan.geometry.size
+    x, y, weight = (np.concatenate([each] * plan.accumulate) for each in batch)
+    if plan.dense:
+        y, weight = y[:, :height, :width], weight[:, :height, :width]
+    _, loss, _ = take_step((x[:, :height, :width], y, weight))
+    if not np.isfinite(loss):
+        message = f"the first step gives a loss of {float(loss):g} in {plan.precision}, and a finite one in float32"
+        raise refusal("loss-nan", message, "set device.precision=float32; or scale the input, as with data.normalize")
+
+
+def try_once(plan: Plan, where: object, cache: Path, findings: Findings, attempt: Callable[[], list[Finding]]) -> None:
+    """Adds what `attempt` finds, or found before for this step. `where` names the device and the libraries."""
+
+    def decide() -> tuple[verdicts.Verdict, bool]:
+        found = attempt()
+        is_final = all(each.code != "out-of-memory" for each in found)
+        return {"findings": [each.as_json() for each in found]}, is_final
+
+    # Whether values overflow 16 bits depends on the data too.
+    verdict = verdicts.remembered(plan, (where, plan.fingerprint, plan.scaling), cache, decide)
+    findings.absorb(JobError(Finding(**each) for each in verdict["findings"]))
+    findings.raise_if_refused()

@@ -1,0 +1,42 @@
+"""Tells from an exception that the user's code gave one framework's tensor to the other."""
+
+import sys
+import traceback
+from pathlib import Path
+
+from runner.findings import JobError, refusal
+from runner.support.environment import PACKAGE
+from runner.support.usercode.reading import is_installed
+
+
+def foreign_call(key: str, doing: str, error: BaseException) -> JobError | None:
+    """Keras raises anew from each layer, so only an earlier exception may have the user's line."""
+    earlier = error.__cause__ or error.__context__
+    return _of_one(key, doing, error) or (foreign_call(key, doing, earlier) if earlier else None)
+
+
+def _of_one(key: str, doing: str, error: BaseException) -> JobError | None:
+    frames = traceback.extract_tb(error.__traceback__)
+    files = [Path(frame.filename) for frame in frames]
+    own = [index for index, file in enumerate(files) if not (is_installed(file) or file.is_relative_to(PACKAGE))]
+    if not own or "keras" not in sys.modules:
+        return None
+    frame, called = frames[own[-1]], {part for file in files[own[-1] + 1 :] for part in file.parts}
+    if any("JAX" in note for note in getattr(error, "__notes__", ())):  # which it leaves in place of its frames
+        called.add("jax")
+    # AutoGraph runs a rewritten copy, whose lines would tell the user nothing.
+    is_rewritten = "__autograph_generated" in frame.filename
+    code = doing if is_rewritten else f"`{frame.line}` in {Path(frame.filename).name}, line {frame.lineno},"
+    is_on_jax = sys.modules["keras"].backend.backend() == "jax"
+    if key == "transforms" and "jax" in called:
+        message, fix = "runs on JAX, and transforms are part of tf.data", "write it with TensorFlow ops"
+        fix = f"set device.engine=tensorflow; or {fix}" if is_on_jax else fix
+    elif key != "transforms" and is_on_jax and "tensorflow" in called:
+        message = "needs TensorFlow's ops, and this job's engine is JAX"
+        fix = "set device.engine=tensorflow; or write it with keras.ops, which runs on every engine"
+    elif not is_on_jax and "jax" in called:
+        message = "needs JAX's ops, and the model has to run on TensorFlow, if only to be exported"
+        fix = "write it with keras.ops, which runs on every engine"
+    else:
+        return None
+    return refusal("code-engine", f"{key}: {code} {message}", fix)

@@ -1,0 +1,87 @@
+"""Keras is on TensorFlow in the tests' own process, so what needs JAX runs in another, many cases at a time."""
+
+import functools
+
+import numpy as np
+
+import runner
+from runner.engine import load_engine
+from runner.pipeline.share import Share
+from runner.support.child import call_in_child
+from runner.support.machine import Cluster
+from runner.support.progress import Progress
+from runner.workflow.check import finish_plan
+
+
+def on_jax(cases, **variables):
+    """What each case, a function and its arguments, returns or is refused with."""
+    return call_in_child(functools.partial(_each, cases), Progress(), variables)
+
+
+def _each(cases, _):
+    load_engine("jax")
+    found = {}
+    for name, (function, *arguments) in cases.items():
+        try:
+            found[name] = function(*arguments)
+        except runner.JobError as error:
+            found[name] = error
+    return found
+
+
+def trained(checked, first=None):
+    """The state before and after three updates on the job's engine, their losses, and the validation."""
+    from runner.models.network import all_layers
+    from runner.workflow.train.session import loader_for
+
+    job = finish_plan(checked)
+    plan, engine = job.plan, load_engine(job.plan.engine)
+    with engine.running(plan):
+        step = engine.step(plan)
+        for layer in all_layers(step.network):
+            if hasattr(layer, "rate"):
+                layer.rate = 0  # each engine draws masks of its own
+        tokens_of = engine.tokenizer(step) if plan.model.stores_tokens else None
+        train, val = (loader_for(job, job.splits, name, plan, Progress(), tokens_of) for name in ("train", "val"))
+        trainer = engine.trainer(step, engine.connect(plan.device, job.config.device, Cluster()))
+        trainer.write(first or {})
+        before, batches = trainer.read(), trainer.batches(train, 0)
+        counts = (2, 1) if plan.device.steps_per_call == 2 else (1, 1, 1)
+        losses = [trainer.train(batches, count, plan.model.is_frozen_in(0)).loss for count in counts]
+        return before, trainer.read(), np.concatenate(losses), trainer.evaluate(val).metrics("val")
+
+
+def losses_with_dropout(checked, places):
+    """On one batch with the same weights, at each pair of a step and a replica."""
+    import jax
+
+    from runner.engine.generated import GeneratedBatches
+
+    step = load_engine("jax").step(finish_plan(checked).plan)
+    state, batch = step.update.initial_state(), next(GeneratedBatches(step).training_arrays(0, 1, Share()))
+    loss = jax.jit(lambda count, replica: step.gradients(state | {"step": count}, batch, replica, False)["loss"])
+    return [float(loss(*place)) for place in places]
+
+
+def head(checked):
+    job = finish_plan(checked)
+    return load_engine(job.plan.engine).step(job.plan).head
+
+
+def checked_fully(overrides):
+    job = runner.load(None, overrides)
+    job.check()
+    return job.findings
+
+
+def compiled_for_cpus(checked):
+    """What the offline compile hands to a TPU's compiler, and its verdict with CPUs in the TPU's place."""
+    import jax
+
+    from runner.engine.jax import offline, programs
+
+    plan = finish_plan(checked).plan
+    step, devices = load_engine("jax").step(plan), jax.devices()[: plan.replicas]
+    mesh = programs.mesh_of(devices)
+    traced = programs.training(step, mesh, False).trace(*programs.training_specs(step, mesh))
+    return traced.lower(lowering_platforms=("tpu",)).as_text(), offline.compile_on(devices, step)
