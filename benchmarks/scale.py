@@ -21,9 +21,12 @@ def large_scene(folder, rounds):
     """Run once: peak memory hardly varies."""
     image, mask = data.scene(folder, 20_000)
     job = [f"data.images={image}", f"data.targets={mask}", *TINY, "train.steps_per_epoch=20", "tracking.offline=true"]
+    predict = ["predict", folder / "scene-run", image, "--out", "predicted"]
     steps = {
         "check, prepare, train and score (target < 2 GB)": ["train", *job, f"output.dir={folder}/scene-run", "--fresh"],
-        "predict (target < 3 GB)": ["predict", folder / "scene-run", image, "--out", "predicted"],
+        "predict (target < 3 GB)": predict,
+        "predict polygons (target < 3 GB)": [*predict, "--polygons"],
+        "predict polygons of 50 pixels or more": [*predict, "--polygons", "--min-area=50", "--simplify=1"],
     }
     for what, words in steps.items():
         cost = run(*RUNNER, *words)

@@ -1,6 +1,8 @@
 import csv
 import json
+import math
 import signal
+import statistics
 from pathlib import Path
 
 import mlflow
@@ -14,6 +16,7 @@ from runner.support.progress import Progress
 from runner.sweep import space
 from runner.sweep.definition import define, share_of
 from runner.sweep.study import open_study
+from runner.sweep.summary import write_summary
 from tests.processes import started
 from tests.support import RUNNER, TINY, command, result_of, wait_for, write_classes
 
@@ -99,6 +102,58 @@ def test_a_search_tries_no_point_twice_and_ends_when_none_is_left():
             for number, values in study.to_run(sweep):
                 study.record(number, "finished", int(values["model.filters"]))
             assert [each.score for each in study.ranked()] == [32, 16, 8]
+
+
+def luck(values):
+    """A rate of 0.01 is best on average, and 0.001 has the best single fold."""
+    rate, fold = float(values["optimizer.lr"]), int(values["data.split.fold"])
+    return (0.5, 0.6, 0.99)[fold] if rate == 0.001 else 0.9 - abs(math.log10(rate) + 2) / 5 + fold / 100
+
+
+FOLDS = ["data.split.folds=3", "data.split.fold=range(3)"]
+
+
+def test_a_grid_ranks_settings_by_their_mean_over_the_folds():
+    sweep = define(None, [*write_classes(), *FOLDS, "optimizer.lr=0.001,0.01,0.011"], [], True, Progress())
+    with open_study(sweep, fresh=False) as study:
+        for number, values in study.to_run(sweep):
+            is_lost = values == {"data.split.fold": "0", "optimizer.lr": "0.011"}
+            study.record(number, *(("crashed",) if is_lost else ("finished", luck(values))))
+        write_summary(sweep, study)
+    assert (study.folder / "settings.csv").read_text().splitlines() == [
+        "optimizer.lr,mean val/accuracy,deviation,finished,trials",
+        "0.01,0.9100,0.0100,3 of 3,1 4 7",
+        "0.001,0.6967,0.2589,3 of 3,0 3 6",
+        "0.011,0.9067,0.0071,2 of 3,2 5 8",
+    ]
+    best = runner.load(study.folder / "best.yaml", quick=True)._checked.config
+    assert (best.optimizer.lr, best.data.split.fold) == (0.01, 0)
+
+
+def test_a_search_runs_every_fold_of_each_setting_across_restarts_and_learns_from_the_means():
+    sweep = searching(*write_classes(), *FOLDS, "optimizer.lr=tag(log,interval(1e-6,1))", "sweep.trials=24")
+    for stop in (4, 9, None):
+        with open_study(sweep, fresh=False) as study:
+            for number, values in study.to_run(sweep):
+                if number == stop:
+                    break
+                study.record(number, "finished", luck(values))
+    settings = study.ranked_settings()
+    assert len(settings) == 24 and all(
+        len({t.values["data.split.fold"] for t in each.trials}) == 3 for each in settings
+    )
+    late = [abs(math.log10(float(each.values["optimizer.lr"])) + 2) for each in settings if each.trials[0].number >= 36]
+    assert statistics.median(late) < 1  # drawing at random gives 1.5
+
+
+def test_a_search_over_few_settings_ends_and_an_older_one_goes_on_as_it_began():
+    sweep = searching(*write_classes(), "seed=1,2", "model.filters=8,16", "sweep.trials=3")
+    for has_repeats, most in ((True, 4), (False, 3)):
+        with open_study(sweep, fresh=True) as study:
+            study.remember(has_repeats=has_repeats)
+            for number, _ in study.to_run(sweep):
+                study.record(number, "finished", 1.0)
+            assert most - (not has_repeats) <= len(study.ranked()) <= most
 
 
 def test_parallel_trials_get_gpus_of_their_own():

@@ -61,6 +61,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     preview = _job_command(commands, "preview", "jobs:preview", "picture what the model will be fed")
     preview.add_argument("--out", default="preview.png")
+    preview.add_argument("--bands", metavar="R,G,B", help="the one or three bands to show, by number or name")
 
     train = _job_command(commands, "train", "jobs:train", "check, train, evaluate, export and log")
     train.add_argument("--fresh", action="store_true", help="start anew rather than resume")
@@ -76,8 +77,12 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     trial.add_argument("number", type=int)
     trial.set_defaults(handler="sweep:trial")
 
-    evaluate = _run_command(commands, "evaluate", "runs:evaluate", "score a run on a stored split or other data")
-    evaluate.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.images=… data.targets=…")
+    evaluate = _run_command(
+        commands, "evaluate", "runs:evaluate", "score a run, or the average of several, on a stored split or other data"
+    )
+    evaluate.add_argument(
+        "overrides", nargs="*", metavar="RUN_DIR… key=value", help="more runs, and keys such as data.images=…"
+    )
     evaluate.add_argument("--split", choices=["train", "val", "test"], help="a stored split; by default test")
     evaluate.add_argument("--out", help="by default RUN_DIR/evaluations/<split>")
     evaluate.add_argument("--flips", action="store_true", help="average over flipped copies")
@@ -91,7 +96,28 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     predict.add_argument("--probabilities", action="store_true", help="also write each class's probability")
     predict.add_argument("--flips", action="store_true", help="average over flipped copies")
     predict.add_argument("--rle", action="store_true", help="also write a table of run lengths")
+    predict.add_argument("--polygons", action="store_true", help="also write each mask as GeoJSON")
+    predict.add_argument(
+        "--min-area", type=int, default=0, metavar="PIXELS", help="merge smaller polygons into a neighbour"
+    )
+    predict.add_argument("--simplify", type=float, default=0, metavar="PIXELS", help="how far an outline may move")
+    predict.add_argument(
+        "--only", action="append", default=[], metavar="CLASS", help="a class to outline; may be repeated"
+    )
     predict.add_argument("--force", action="store_true", help="also replace files that no prediction wrote")
+
+    compare = _command(
+        commands, "compare", "compare:compare", "show the keys that differ between runs, and their scores"
+    )
+    compare.add_argument("runs", nargs="+", metavar="RUN_DIR", help="runs, or folders of runs such as a sweep's")
+    compare.add_argument("--metric", action="append", default=[], help="such as f1 or test/iou/road; may be repeated")
+    compare.add_argument("--json", action="store_true", help="print one JSON object")
+
+    export = _run_command(commands, "export", "runs:export", "convert a run's model to ONNX or LiteRT, and test it")
+    export.add_argument("--format", choices=["onnx", "litert"], help="by default as the name of FILE ends")
+    export.add_argument("--out", required=True, metavar="FILE")
+    export.add_argument("--force", action="store_true", help="replace the file if it exists")
+    export.add_argument("--json", action="store_true", help="print one JSON object")
 
     sync = _run_command(commands, "sync", "runs:sync", "send MLflow what it lacks of a run")
     sync.add_argument("overrides", nargs="*", metavar="key=value", help="such as tracking.uri=…")
@@ -118,6 +144,14 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     cache = _job_command(commands, "cache", "cache:cache", "list the cache, or clear it")
     cache.add_argument("--clear", action="store_true", help="remove all that no running job uses")
     cache.add_argument("--older-than", type=float, default=0, metavar="DAYS", help="only what was last used before")
+
+    completion = _command(
+        commands, "completion", "completion:script", "print the script that completes commands and keys"
+    )
+    completion.add_argument("shell", choices=["bash", "zsh", "fish"])
+    complete = commands.add_parser("complete")  # private: what that script calls
+    complete.add_argument("line")
+    complete.set_defaults(handler="completion:complete")
     return parser, commands.choices
 
 
@@ -131,6 +165,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     return commands[words[0]].parse_intermixed_args(words[1:])
 
 
+def is_override(word: str) -> bool:
+    return "=" in word or word.startswith("~")
+
+
 def job_and_overrides(arguments: argparse.Namespace) -> tuple[str | None, list[str]]:
     """The first word is the job file unless it is an override."""
     words: list[str] = arguments.words
@@ -142,6 +180,6 @@ def job_and_overrides(arguments: argparse.Namespace) -> tuple[str | None, list[s
         )
         paths = [os.path.join(folder, name) for folder in (*arguments.config_dir, ".")]
         return next(filter(os.path.isfile, paths), paths[0]), words
-    if words and (os.path.isfile(words[0]) or not ("=" in words[0] or words[0].startswith("~"))):
+    if words and (os.path.isfile(words[0]) or not is_override(words[0])):
         return words[0], words[1:]
     return None, words

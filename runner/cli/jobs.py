@@ -62,7 +62,7 @@ def preview(arguments: Namespace, console: Console) -> None:
     from runner.workflow.preview import write_preview
 
     console.findings(job.findings)
-    write_preview(job, path, console)
+    write_preview(job, path, arguments.bands, console)
     console.say(f"wrote {path}")
 
 

@@ -1,22 +1,27 @@
-"""`evaluate`, `predict` and `sync`: commands on a run folder."""
+"""`evaluate`, `predict`, `export` and `sync`: commands on a run folder."""
 
+import math
 from argparse import Namespace
 from pathlib import Path
 
+from runner.cli.arguments import is_override
 from runner.cli.output import Console
-from runner.cli.showing import show_metrics
+from runner.cli.showing import show_interval, show_metrics
 from runner.findings import Finding, refusal
+from runner.inference.polygons import Outlining
 from runner.runs.folder import PLAN, REPORT, RunFolder
 from runner.support import storage
 from runner.support.environment import import_frameworks
 from runner.support.text import counted
 from runner.tracking import mirror
-from runner.workflow.evaluate import evaluate_run, stored_config
+from runner.workflow.evaluate import evaluate_runs, stored_config
 
 
 def evaluate(arguments: Namespace, console: Console) -> None:
-    folder = RunFolder.existing(arguments.run)
-    scores = evaluate_run(folder, arguments.overrides, arguments.split, arguments.out, arguments.flips, console)
+    overrides = [word for word in arguments.overrides if is_override(word) and not _is_run(word)]
+    folders = [RunFolder.existing(each) for each in (arguments.run, *arguments.overrides) if each not in overrides]
+    folder = folders[0]
+    scores = evaluate_runs(folders, overrides, arguments.split, arguments.out, arguments.flips, console)
     if arguments.json:
         console.emit({"ok": True, **scores})
         return
@@ -25,6 +30,7 @@ def evaluate(arguments: Namespace, console: Console) -> None:
     if rows := folder.plan().targets.score_rows(details):
         console.table([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
     show_metrics(scores["metrics"], console)
+    show_interval(folder.plan(), split, scores, console)
     console.say(
         f"scored {counted(scores['evaluated'][split], 'sample')} at their own resolution: {scores['dir']}/{REPORT}"
     )
@@ -54,11 +60,31 @@ def predict(arguments: Namespace, console: Console) -> None:
     from runner.inference.outputs import Wanted
     from runner.workflow.predict import predict_runs
 
-    wanted = Wanted(arguments.probabilities, arguments.rle, arguments.force)
+    wanted = Wanted(arguments.probabilities, arguments.rle, arguments.force, _outlining(arguments))
     done, findings = predict_runs(folders, inputs, arguments.out, wanted, arguments.flips, console)
     console.say(f"predicted {counted(done, 'image')} into {arguments.out}")
     findings.raise_if_refused()
     console.findings(findings)
+
+
+def _outlining(arguments: Namespace) -> Outlining | None:
+    if not (0 <= arguments.min_area < 2**31 and 0 <= arguments.simplify < math.inf):
+        raise refusal("predict-option", "--min-area and --simplify are numbers of pixels", "give 0 or more")
+    if arguments.polygons:
+        return Outlining(arguments.min_area, arguments.simplify, tuple(arguments.only))
+    if arguments.min_area or arguments.simplify or arguments.only:
+        raise refusal("predict-option", "--min-area, --simplify and --only are about polygons", "add --polygons")
+    return None
+
+
+def export(arguments: Namespace, console: Console) -> None:
+    from runner.workflow.export import export_run
+
+    done = export_run(RunFolder.existing(arguments.run), arguments.format, arguments.out, arguments.force, console)
+    if arguments.json:
+        console.emit({"ok": True, **done._asdict()})
+        return
+    console.say(f"wrote {done.file}, which is within {done.difference:.1e} of the SavedModel on {done.tried} inputs")
 
 
 def sync(arguments: Namespace, console: Console) -> None:

@@ -1,6 +1,7 @@
 """What several commands print: the job, its plan and its metrics."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from runner.cli.arguments import job_and_overrides
@@ -10,8 +11,10 @@ from runner.config.compose import load_config
 from runner.config.schema import JobConfig
 from runner.config.validate import suggest_key
 from runner.findings import Finding, refusal
+from runner.support.text import counted
 
 if TYPE_CHECKING:
+    from runner.plan.types import Plan
     from runner.runs.folder import RunFolder
     from runner.workflow.check import Checked
 
@@ -47,6 +50,26 @@ def show_metrics(metrics: dict[str, float], console: Console) -> None:
         console.say("  ".join(shown))
 
 
+def with_interval(value: float | None, ends: Sequence[float] | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.4f} ({ends[0]:.3f} to {ends[1]:.3f})" if ends else f"{value:.4f}"
+
+
+def show_interval(plan: "Plan", split: str, scores: dict[str, Any], console: Console) -> None:
+    """Of the task's first metric."""
+    key, units = f"{split}/{next(iter(plan.targets.metrics))}", scores.get("units", {}).get(split)
+    if not units or key not in scores["metrics"]:
+        return
+    drawn = counted(units, "sample" if units == scores["evaluated"][split] else "group")
+    if ends := scores["intervals"].get(key):
+        console.say(
+            f"{key} is {scores['metrics'][key]:.4f}, with a 95% interval of {ends[0]:.4f} to {ends[1]:.4f} over {drawn}"
+        )
+    else:
+        console.say(f"{key} rests on {drawn}, and has no interval")
+
+
 def show_verdict(folder: "RunFolder", result: dict[str, Any], console: Console) -> None:
     from runner.reporting import verdict
 
@@ -55,4 +78,5 @@ def show_verdict(folder: "RunFolder", result: dict[str, Any], console: Console) 
         console.say(
             f"{key} is {result['metrics'][key]:.4f}, against {baseline['metrics'][key]:.4f} for {baseline['name']}"
         )
+    show_interval(folder.plan(), "test", result, console)
     console.findings([Finding(**each) for each in result.get("verdict", ())])

@@ -22,6 +22,8 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
     console.findings(sweep.example.findings)
     with open_study(sweep, arguments.fresh) as study, summary.parent_run(sweep, study, console) as parent:
         trials = ("" if is_grid else "up to ") + counted(sweep.trials, "trial")
+        if sweep.repeats and not is_grid:
+            trials = f"up to {counted(sweep.trials, 'setting')} of {counted(len(sweep.repeats), 'trial')} each"
         console.say(f"{trials} in {study.folder}, ranked by {sweep.metric}")
         run_trials(sweep, study, parent, console)
         summary.write_summary(sweep, study)
@@ -29,9 +31,18 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
     console.table(summary.table(sweep, outcomes))
     if outcomes[0].state != "finished":
         raise TrainingFailed(f"no trial finished; each has a {LOG} in {study.folder}")
+    settings = study.ranked_settings()
+    if sweep.repeats:
+        console.say(f"over {' and '.join(sweep.repeats[0])}, by the mean:")
+        rows = [[*settings[0].values, sweep.metric, "finished"]]
+        rows += [
+            [*each.values.values(), str(each.spread or "–"), f"{len(each.scores)} of {len(each.trials)}"]
+            for each in settings
+        ]
+        console.table(rows)
     if arguments.json:
-        ranked = [each._asdict() for each in outcomes]
-        console.emit({"ok": True, "dir": str(study.folder), "metric": sweep.metric, "trials": ranked})
+        ranked = {"trials": [each._asdict() for each in outcomes], "settings": [each.as_json() for each in settings]}
+        console.emit({"ok": True, "dir": str(study.folder), "metric": sweep.metric, **ranked})
     console.say(f"best job: {study.folder / summary.BEST}")
 
 

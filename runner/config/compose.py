@@ -1,6 +1,7 @@
 """Lays a job file and overrides over the defaults."""
 
 import copy
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import expansion, keys, kinds, locations, overrides
+from runner.config import expansion, habits, keys, kinds, locations, overrides
 from runner.config.schema import JobConfig
 from runner.config.search_path import SearchPath, Snapshot
 from runner.config.validate import parse, suggest_key
@@ -20,7 +21,8 @@ JobSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 def load_config(job: JobSource = None, arguments: Sequence[str] = (), config_dirs: Sequence[str] = ()) -> JobConfig:
-    return parse(compose(job, arguments, config_dirs))
+    snapshot = Snapshot()
+    return parse(compose(job, arguments, config_dirs, snapshot), snapshot.passed_over)
 
 
 def compose(
@@ -45,7 +47,7 @@ def compose(
         _apply(tree, [each for each in parsed if each not in for_hydra.values()], search)
         if file:
             tree.setdefault("name", file.stem.replace("${", ""))
-        tree = _resolve(tree)
+        tree = _resolve(tree, search.snapshot.now)
     except (HydraException, OmegaConfBaseException, ValueError, IndexError, RecursionError) as error:
         message = " ".join(str(error.__cause__ or error).split("\n\n")[0].split()[:60])
         raise refusal("config-compose", message, "correct that key, `defaults` entry or ${…}") from error
@@ -59,7 +61,10 @@ def _apply(tree: keys.Tree, parsed: list[overrides.Override], search: SearchPath
     for choice in choices:
         kinds.choose(tree, choice.key, search.group_content(choice.key, choice.value))
     for each in parsed:
-        if each in choices or each.key.startswith("hydra."):
+        if each in choices:
+            continue
+        if each.key.startswith("hydra."):
+            search.snapshot.passed_over.append(each.key)
             continue
         if each.removes:
             if each.key not in keys.FIELDS and keys.get(tree, each.key) is None:
@@ -98,15 +103,14 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _resolve(tree: keys.Tree) -> keys.Tree:
+def _resolve(tree: keys.Tree, now: datetime.datetime) -> keys.Tree:
     """Resolves ${…}, which may also name a key that the job leaves at its default."""
     if "${" not in str(tree):
         return tree
     expansion.check_interpolations(tree)
     whole = JobConfig().model_dump(mode="json")
     _merge(whole, copy.deepcopy(tree))
-    resolved = OmegaConf.to_container(OmegaConf.create(whole), resolve=True)
-    return _same_keys(tree, resolved)
+    return _same_keys(tree, habits.resolved(whole, now))
 
 
 def _same_keys(model: Any, values: Any) -> Any:

@@ -1,9 +1,11 @@
 """Lets Hydra compose `conf/`, a job file anywhere on disk, and whatever that file's `defaults` list names."""
 
 import copy
+import datetime
 import functools
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +18,28 @@ from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from runner.config import defaults, jobfile, keys, locations
+from runner.config import defaults, habits, jobfile, keys, locations
 from runner.findings import refusal
 from runner.support.environment import shipped
 
 CONF = shipped("conf")
-# What each file held when it was first read. Jobs composed from one snapshot do not see later edits.
-Snapshot = dict[Path, tuple[keys.Tree, str]]
 _ROOT, _JOB = "_runner_root_", "_runner_job_"
+
+
+@dataclass
+class Snapshot:
+    """Jobs composed from one snapshot see no later edit, and all have the same ${now:…}."""
+
+    files: dict[Path, tuple[keys.Tree, str]] = field(default_factory=dict)
+    now: datetime.datetime = field(default_factory=datetime.datetime.now)
+    passed_over: list[str] = field(default_factory=list)  # Hydra's own keys and groups that the job sets
 
 
 class SearchPath:
     """The folders that hold config groups: the job's own, any `--config-dir`, then `conf/`."""
 
     def __init__(self, job: Path | None, config_dirs: Sequence[Path], snapshot: Snapshot | None = None) -> None:
-        self.job, self._snapshot = job, Snapshot() if snapshot is None else snapshot
+        self.job, self.snapshot = job, snapshot or Snapshot()
         self.folders = [*([job.parent] if job else []), *config_dirs, CONF]
 
     def __deepcopy__(self, _: object) -> "SearchPath":
@@ -42,9 +51,9 @@ class SearchPath:
 
     def read(self, file: Path, package: str) -> tuple[keys.Tree, dict[str, Any]]:
         """A file's content, with short forms spelt out and paths made absolute, and its Hydra header."""
-        if file not in self._snapshot:
-            self._snapshot[file] = jobfile.read(file, package)
-        content, text = copy.deepcopy(self._snapshot[file])
+        if file not in self.snapshot.files:
+            self.snapshot.files[file] = jobfile.read(file, package)
+        content, text = copy.deepcopy(self.snapshot.files[file])
         if not package and (number := jobfile.format_of(text)):
             if number > defaults.FORMAT:
                 raise refusal("run-format", f"{file} was written by a newer release", "upgrade this package")
@@ -58,7 +67,8 @@ class SearchPath:
         return content, header
 
     def spell_out(self, tree: keys.Tree, base: Path) -> None:
-        tree.pop("hydra", None)  # run folders and logging are the runner's own
+        if "hydra" in tree:  # run folders and logging are the runner's own
+            self.snapshot.passed_over += keys.flatten({"hydra": tree.pop("hydra")})
         for name in [name for name in tree if "." in str(name) and keys.leaf_of(str(name))]:
             keys.put(tree, name, tree.pop(name))
         for group in keys.GROUPS:
@@ -67,6 +77,7 @@ class SearchPath:
         for key in keys.FIELDS.keys() - keys.LEAVES.keys():
             if keys.get(tree, key) is None:
                 keys.drop(tree, key)  # a heading with all its keys commented out
+        habits.spell_out_targets(tree)
         locations.anchor(tree, base)
 
     def group_content(self, group: str, name: object) -> keys.Tree:
@@ -140,11 +151,13 @@ class _Source(FileConfigSource):
         for entry in entries:
             name, option = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, None)
             group = str(name).removeprefix("override ").strip("/")
-            if group in keys.GROUPS and option:
+            if group.startswith("hydra/"):
+                self.owner.snapshot.passed_over.append(group)
+            elif group in keys.GROUPS and option:
                 overriding.append({f"override /{group}": option})
-            elif str(name).startswith("override ") and not group.startswith("hydra/"):
+            elif str(name).startswith("override "):
                 overriding.append(entry)
-            elif not group.startswith("hydra/") and (group != "config" or self._has_own("config.yaml")):
+            elif group != "config" or self._has_own("config.yaml"):
                 plain.append(entry)
         return plain + overriding
 

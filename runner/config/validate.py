@@ -4,12 +4,12 @@ import json
 import re
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Union
 
 from pydantic import ValidationError
 
-from runner.config import defaults, keys, kinds, overrides
+from runner.config import defaults, habits, keys, kinds, overrides
 from runner.config.schema import Component, JobConfig
 from runner.config.schema.base import trait
 from runner.findings import Findings, nearest
@@ -36,18 +36,14 @@ _SYNONYMS = {
     "img_size": "data.size",
 }
 _IN_PLACE_OF_TARGET = {
-    "model": "name the function that builds your model in model.builder, and its keywords in model.args",
     "optimizer": "choose optimizer=adam, adamw or sgd",
     "data": "name the files, as with data.images and data.targets; `runner init DATA_DIR` finds them",
-}
-_IN_PLACE_OF_HYDRA_GROUP = {
-    "hydra/launcher": "use `runner submit` with submit=slurm, kubernetes or cloud_tpu; on one machine, sweep.parallel",
-    "hydra/sweeper": "use `runner sweep`, which searches with Optuna",
 }
 _LIKENESS = 0.7  # `noise` and `turns` have 0.6 by chance, and a slip of one letter in four leaves 0.75
 
 
-def parse(tree: keys.Tree) -> JobConfig:
+def parse(tree: keys.Tree, passed_over: Sequence[str] = ()) -> JobConfig:
+    """`passed_over` are the keys of Hydra's own that were taken out of the tree."""
     findings = Findings()
     _check_kinds(tree, findings)
     try:
@@ -56,6 +52,7 @@ def parse(tree: keys.Tree) -> JobConfig:
         for problem in error.errors():
             _explain(problem, tree, findings)
     findings.raise_if_refused()
+    config._remarks = tuple(dict.fromkeys(filter(None, map(habits.without_effect, passed_over))))
     return config
 
 
@@ -96,9 +93,11 @@ def _explain(problem: Mapping[str, Any], tree: keys.Tree, findings: Findings) ->
 def suggest_key(unknown: str) -> str:
     parent, _, last = unknown.rpartition(".")
     if last == "_target_":
-        return _IN_PLACE_OF_TARGET.get(parent, "remove it; the runner builds nothing from a _target_")
+        return _IN_PLACE_OF_TARGET.get(
+            parent, "remove it; a _target_ works in model, transforms, train.loss, train.metrics and train.callbacks"
+        )
     if unknown.startswith("hydra/"):
-        return _IN_PLACE_OF_HYDRA_GROUP.get(unknown, "remove it; run folders and logging are the runner's own")
+        return habits.IN_PLACE_OF.get(unknown, "remove it; run folders and logging are the runner's own")
     siblings = {key.rpartition(".")[2]: key for key in keys.FIELDS if key.rpartition(".")[0] == parent}
     elsewhere = [key for key in keys.FIELDS if key.endswith(f".{last}")]
     match = (
@@ -120,6 +119,15 @@ def _words(annotation: Any) -> list[str]:
     if typing.get_origin(annotation) is Literal:
         return [str(each) for each in typing.get_args(annotation)]
     return [word for each in typing.get_args(annotation) for word in _words(each)]
+
+
+def named_values(key: str) -> list[str]:
+    """The words that a key takes, if any."""
+    if key not in keys.LEAVES:
+        return []
+    annotation = keys.LEAVES[key].annotation
+    takes_flags = bool in (annotation, *typing.get_args(annotation))
+    return _words(annotation) + (["true", "false"] if takes_flags else [])
 
 
 def takes_whole_numbers(key: str) -> bool:

@@ -81,6 +81,13 @@ def split_samples(
     return splits
 
 
+def unit_numbers(samples: Sequence[Surveyed], config: SplitConfig) -> list[int]:
+    """For each sample, from 0. Samples of one unit are not independent of each other."""
+    units = _units(samples, _groups(samples, config, Findings()), originals(samples))
+    numbers = {each.sample.id: number for number, (_, unit) in enumerate(units) for each in unit}
+    return [numbers[each.sample.id] for each in samples]
+
+
 def _own_splits(samples: Sequence[Surveyed], config: SplitConfig, findings: Findings) -> Splits:
     splits: Splits = {name: [] for name in SPLITS}
     for each in samples:

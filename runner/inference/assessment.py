@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from runner.config.schema import SplitConfig
 from runner.data.raster import BadFile, ReadOptions
+from runner.data.splitting import unit_numbers
 from runner.data.survey import Surveyed
 from runner.findings import Finding
 from runner.inference import scoring
+from runner.inference.ensemble import Ensemble
 from runner.inference.predictor import Predictor
 from runner.reporting import charts, pictures
 from runner.reporting.report import write_report
@@ -18,7 +21,7 @@ from runner.runs.folder import FORMAT, PICTURES, REPORT, SCORES
 from runner.support import storage
 from runner.support.progress import Progress
 from runner.tasks.objective import Objective
-from runner.tasks.scores import Scores
+from runner.tasks.scores import Scores, bootstrap
 
 RESOLUTION = "source"  # predictions are brought to each target's own size before they are scored
 _WORST_LISTED = 20
@@ -26,7 +29,7 @@ _WORST_LISTED = 20
 
 @dataclass
 class Assessment:
-    predictor: Predictor
+    predictor: Predictor | Ensemble
     options: ReadOptions
     metrics: dict[str, float] = field(default_factory=dict)
     evaluated: dict[str, int] = field(default_factory=dict)
@@ -34,9 +37,19 @@ class Assessment:
     scores: dict[str, Scores] = field(default_factory=dict)
     baseline_name: str = ""
     baseline: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    units: dict[str, int] = field(default_factory=dict)  # how many independent samples or groups they rest on
     _ranked: list[Surveyed] = field(default_factory=list)  # of the last split added, worst first
 
-    def add(self, split: str, samples: Sequence[Surveyed], objective: Objective | None, progress: Progress) -> None:
+    def add(
+        self,
+        split: str,
+        samples: Sequence[Surveyed],
+        objective: Objective | None,
+        progress: Progress,
+        grouping: SplitConfig | None = None,
+    ) -> None:
+        """With `grouping`, the scores get intervals."""
         accumulated, idle, self.baseline_name = scoring.score(
             self.predictor, objective, samples, self.options, progress
         )
@@ -49,12 +62,18 @@ class Assessment:
         self.evaluated[split], self.scores[split] = len(samples), accumulated.scores
         self.details[split] = accumulated.scores.details() | {"worst": worst}
         self._ranked = [samples[number] for number, _ in errors]
+        if grouping:
+            units = unit_numbers(samples, grouping)
+            found = bootstrap.intervals(accumulated.scores, units, self.predictor.plan.outputs)
+            self.intervals |= {f"{split}/{name}": ends for name, ends in found.items()}
+            self.units[split] = max(units) + 1
 
     def drop(self, split: str) -> None:
         if self.evaluated.pop(split, None):
             del self.details[split], self.scores[split]
-            self.metrics = {key: value for key, value in self.metrics.items() if not key.startswith(f"{split}/")}
-            self.baseline = {key: value for key, value in self.baseline.items() if not key.startswith(f"{split}/")}
+            self.metrics, self.baseline = _without(split, self.metrics), _without(split, self.baseline)
+            self.intervals = _without(split, self.intervals)
+            self.units.pop(split, None)
             self._ranked = []
 
     def as_json(self) -> dict[str, Any]:
@@ -63,6 +82,8 @@ class Assessment:
             "resolution": RESOLUTION,
             "evaluated": self.evaluated,
             "metrics": self.metrics,
+            "intervals": self.intervals,
+            "units": self.units,
             "baseline": {"name": self.baseline_name, "metrics": self.baseline},
             "details": self.details,
         }
@@ -88,3 +109,7 @@ class Assessment:
             pictures.save(figure, folder / PICTURES / f"{name}.png")
         images = {name: folder / PICTURES / f"{name}.png" for name in figures}
         write_report(folder / REPORT, title, plan, findings, self.as_json(), images)
+
+
+def _without(split: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if not key.startswith(f"{split}/")}

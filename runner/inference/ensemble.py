@@ -1,7 +1,6 @@
 """One run, or the average of several, applied to the rasters of one sample."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,17 @@ from runner.inference.predictor import Predictor
 from runner.tasks.per_pixel import PerPixel
 
 _STRIP_ROWS = 256
+
+
+def _log(chances: np.ndarray) -> np.ndarray:
+    return np.asarray(np.log(np.maximum(chances, np.finfo(np.float32).tiny)))
+
+
+def _logit(chances: np.ndarray) -> np.ndarray:
+    return np.asarray(_log(chances) - _log(1 - chances))
+
+
+_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"softmax": _log, "sigmoid": _logit, "linear": np.asarray}
 
 
 class Ensemble:
@@ -29,28 +39,49 @@ class Ensemble:
                 message = f"the runs differ in their {name}: {' and '.join(map(str, found))}"
                 raise refusal("ensemble", message, "average only runs on the same kind of data")
         self.task = self.plan.targets.averaged_with([each.plan.targets for each in predictors[1:]])
+        self.plan = self.plan.replace(targets=self.task)
 
-    def whole(self, rasters: Sequence[Raster]) -> np.ndarray:
+    def takes_whole(self, size: tuple[int, int]) -> bool:
+        """Whether some run cannot work on a part of an image of this size."""
+        return any(each.takes_whole(size) for each in self.predictors)
+
+    def whole(self, rasters: Sequence[Raster], area: Window | None = None) -> np.ndarray:
         """The probabilities or values of a task that describes the whole image."""
         each_run = [
-            each.activated(each.batch(read_bands(rasters, None, each.plan.bands)[None])) for each in self.predictors
+            each.activated(each.batch(read_bands(rasters, area, each.plan.bands)[None])) for each in self.predictors
         ]
         return np.asarray(np.mean(each_run, axis=0)[0])
 
+    def _averaged(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
+        """Probabilities or values from top to bottom. The windows are relative to `area`."""
+
+        def strips_of(run: Predictor) -> Iterator[np.ndarray]:
+            return _regrouped(run.strips(lambda part: read_bands(rasters, part.within(area), run.plan.bands), area[2:]))
+
+        top = 0
+        for parts in zip(*map(strips_of, self.predictors), strict=True):
+            yield Window(top, 0, *parts[0].shape[:2]), np.mean(list(map(self.predictors[0].activated, parts)), axis=0)
+            top += len(parts[0])
+
     def strips(self, rasters: Sequence[Raster]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """Probabilities or values from top to bottom, each with where the input has no data at all."""
-        size, top = rasters[0].whole[2:], 0
-        streams = [
-            _regrouped(each.strips(functools.partial(read_bands, rasters, bands=each.plan.bands), size))
-            for each in self.predictors
-        ]
         can_lack = self.plan.bands.nodata is not None or any(
             r.nodata is not None or r.dtype.kind == "f" or r.valid or r.alpha for r in rasters
         )
-        for parts in zip(*streams, strict=True):
-            values = np.mean(list(map(self.predictors[0].activated, parts)), axis=0)
-            window, top = Window(top, 0, *parts[0].shape[:2]), top + len(parts[0])
+        for window, values in self._averaged(rasters, rasters[0].whole):
             yield (values, np.isnan(read_bands(rasters, window, self.plan.bands)).all(axis=-1) if can_lack else None)
+
+    def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
+        """As one model would give them before its activation, which is what losses and scores take."""
+        if self.task.activation not in _INVERSES:
+            message = f"runs that end in {self.task.activation} cannot be scored together"
+            raise refusal("ensemble", message, "evaluate each run by itself")
+        if self.plan.dense:
+            found = self._averaged(rasters, area)
+        else:
+            found = iter([(Window(0, 0, *area[2:]), self.whole(rasters, area))])
+        for window, values in found:
+            yield window, _INVERSES[self.task.activation](values)
 
     def decode(self, values: np.ndarray, absent: np.ndarray | None = None) -> np.ndarray:
         """In the user's own terms, with nodata where the input is absent."""

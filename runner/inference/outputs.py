@@ -16,7 +16,9 @@ from runner.data.formats import run_length
 from runner.data.formats.images.jpeg2000 import georeference
 from runner.data.raster import Raster
 from runner.data.sample import File, Sample
+from runner.inference import signing
 from runner.inference.ensemble import Ensemble
+from runner.inference.polygons import Outlining, PolygonWriter
 from runner.inference.writing import ImageWriter, Style, png_can_hold
 from runner.support import storage
 from runner.tasks.per_image import PerImage
@@ -31,6 +33,7 @@ class Wanted:
     probabilities: bool = False
     run_lengths: bool = False
     force: bool = False  # replace files that no prediction wrote
+    polygons: Outlining | None = None
 
 
 class Writer(abc.ABC):
@@ -69,11 +72,14 @@ class _Images(Writer):
         data: DataConfig,
     ) -> None:
         self._ensemble, self._format, self._wanted, self._data = ensemble, image_format, wanted, data
-        self._paths = _output_paths(samples, out, png_can_hold(image_format.dtype, image_format.channels))
+        fits_png = png_can_hold(image_format.dtype, image_format.channels)
+        self._paths = _output_paths(samples, out, fits_png, by_stem=bool(wanted.polygons or wanted.probabilities))
         self.header = ("class", "rle") if wanted.run_lengths else ()
         self.files = list(self._paths.values())
         if wanted.probabilities:
             self.files += map(_probabilities_path, self._paths.values())
+        if wanted.polygons:
+            self.files += map(_polygons_path, self._paths.values())
 
     def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
         """The rows are the run lengths of each class but the first, if they are wanted."""
@@ -81,9 +87,13 @@ class _Images(Writer):
         has_gaps = any(raster.nodata is not None for raster in rasters)
         image = ImageWriter(path)
         chances = ImageWriter(_probabilities_path(path)) if self._wanted.probabilities else None
-        ids = []
+        ids, outlines = [], None
+        if self._wanted.polygons:
+            outlines = PolygonWriter(_polygons_path(path), rasters[0].whole[2:], ensemble.task, self._wanted.polygons)
         for values, absent in ensemble.strips(rasters):
             image.add(ensemble.decode(values, absent), absent if form.nodata is None else None)
+            if outlines:
+                outlines.add(values.argmax(axis=-1), absent)
             if absent is not None and absent.any():
                 has_gaps, values[absent] = True, np.nan
             if chances:
@@ -94,13 +104,16 @@ class _Images(Writer):
         image.finish(Style(rasters[0], form.nodata if has_gaps else None, form.palette, is_rgb))
         if chances:
             chances.finish(Style(rasters[0], np.nan if has_gaps else None))
+        if outlines:
+            outlines.finish(rasters[0].placement)
+            signing.sign_beside(outlines.path)
         if not ids:
             return []
         mask, classes = np.concatenate(ids), enumerate(ensemble.task.output_names)
         return [(name, run_length.encode(mask == index, self._data.rle)) for index, name in classes if index]
 
 
-def _output_paths(samples: Sequence[Sample], out: Path, fits_png: bool) -> dict[str, Path]:
+def _output_paths(samples: Sequence[Sample], out: Path, fits_png: bool, by_stem: bool) -> dict[str, Path]:
     """A TIFF or a placed JPEG 2000 gives a TIFF; anything else gives a PNG if that can hold the values."""
     names = {}
     for sample in samples:
@@ -108,9 +121,11 @@ def _output_paths(samples: Sequence[Sample], out: Path, fits_png: bool) -> dict[
         stem, extension = posixpath.splitext(sample.id if page is None else sample.id.rpartition("#")[0])
         suffix = ".png" if fits_png and not _needs_tiff(sample, extension.lower()) else ".tif"
         names[sample.id] = (stem if page is None else f"{stem}_page{page}", suffix)
-    taken = Counter("".join(name).casefold() for name in names.values())
+    # Polygons and probabilities are named after the stem alone.
+    keys = {key: (stem if by_stem else stem + suffix).casefold() for key, (stem, suffix) in names.items()}
+    taken = Counter(keys.values())
     return {
-        key: _with_ending(out / (stem if taken[(stem + suffix).casefold()] == 1 else key), suffix)
+        key: _with_ending(out / (stem if taken[keys[key]] == 1 else key), suffix)
         for key, (stem, suffix) in names.items()
     }
 
@@ -127,10 +142,15 @@ def _probabilities_path(path: Path) -> Path:
     return _with_ending(path.with_suffix(""), ".probabilities.tif")
 
 
-def _with_ending(path: Path, ending: str) -> Path:
+def _polygons_path(path: Path) -> Path:
+    """Its name leaves room for that of the hidden checksum beside it."""
+    return _with_ending(path.with_suffix(""), ".geojson", _LONGEST_NAME - len(signing.mark_beside(Path("_")).name))
+
+
+def _with_ending(path: Path, ending: str, longest: int = _LONGEST_NAME) -> Path:
     """A name that would be too long is cut, and kept apart from its neighbours by a digest."""
     name = os.fsencode(path.name)
-    if len(name) + len(ending) <= _LONGEST_NAME:
+    if len(name) + len(ending) <= longest:
         return path.with_name(path.name + ending)
     ending = f"-{storage.digest(path.name)[:8]}{ending}"
-    return path.with_name(name[: _LONGEST_NAME - len(ending)].decode(errors="ignore") + ending)
+    return path.with_name(name[: longest - len(ending)].decode(errors="ignore") + ending)

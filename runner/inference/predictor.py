@@ -21,16 +21,16 @@ class Predictor:
     """Takes the selected bands, with NaN where they are missing. Gives logits, or the target's values."""
 
     def __init__(self, plan: Plan, module: Any, flips: bool = False) -> None:
-        self.plan, self._module = plan, module
+        self.plan, self.module = plan, module
         # Only along axes that the model has seen flipped, or else the one that rarely matters.
         self._flips = {"both": [(), (1,), (2,), (1, 2)], "vertical": [(), (1,)]}.get(plan.augment.flip, [(), (2,)])
         self._flips = self._flips if flips else [()]
 
     @classmethod
-    def load(cls, folder: RunFolder, flips: bool = False) -> "Predictor":
+    def load(cls, folder: RunFolder, flips: bool = False, wants_gpus: bool = True) -> "Predictor":
         plan = folder.finished_plan()
         folder.verify(SAVED_MODEL)
-        devices.share_gpus(wanted=True)
+        devices.share_gpus(wants_gpus)
         try:
             with quiet_native_logs():
                 return cls(plan, tf.saved_model.load(str(folder.path / SAVED_MODEL)), flips)
@@ -53,7 +53,7 @@ class Predictor:
     def batch(self, images: np.ndarray) -> np.ndarray:
         """For images of one size that `takes_whole`."""
         is_fitted = images.shape[1:3] == self.plan.geometry.size
-        return self._averaged(self._module.window if is_fitted else self._module.whole, images.astype(np.float32))
+        return self._averaged(self.module.window if is_fitted else self.module.whole, images.astype(np.float32))
 
     def strips(
         self, read: Callable[[Window], np.ndarray], size: tuple[int, int]
@@ -63,7 +63,7 @@ class Predictor:
             yield Window(0, 0, *size), self.batch(read(Window(0, 0, *size))[None])[0]
         else:
             yield from windows.blend(
-                read, size, self.plan.geometry.size, functools.partial(self._averaged, self._module.window)
+                read, size, self.plan.geometry.size, functools.partial(self._averaged, self.module.window)
             )
 
     def activated(self, outputs: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from runner.data.opening import Opener
 from runner.data.raster import ReadOptions, Window
 from runner.data.survey import Surveyed
 from runner.engine.metrics import MetricAccumulator
+from runner.inference.ensemble import Ensemble
 from runner.inference.predictor import Predictor
 from runner.pipeline.crops import grid
 from runner.pipeline.examples import filled, is_counted, read_example
@@ -34,7 +35,7 @@ class Scored(NamedTuple):
 
 
 def score(
-    predictor: Predictor,
+    predictor: Predictor | Ensemble,
     objective: Objective | None,
     samples: Sequence[Surveyed],
     options: ReadOptions,
@@ -42,7 +43,11 @@ def score(
 ) -> Scored:
     plan, metrics = predictor.plan, MetricAccumulator(predictor.plan)
     idle, name = MetricAccumulator(plan), ""
-    for numbers, x, y, outputs in _parts(predictor, samples, options):
+    if isinstance(predictor, Ensemble):
+        parts = _averaged_parts(predictor, samples, options)
+    else:
+        parts = _parts(predictor, samples, options)
+    for numbers, x, y, outputs in parts:
         y, weight = filled(y, plan), is_counted(y).astype(np.float32)
         sums = _sums(objective, (y, outputs, weight), plan) if objective else {}
         metrics.add(np.array(numbers), y, plan.targets.predicted(outputs), weight, sums)
@@ -96,15 +101,28 @@ def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptio
                 yield numbers, x[None], y[None], outputs[None]
 
 
-def _strips(predictor: Predictor, each: Surveyed, opener: Opener, size: tuple[int, int]) -> Iterator[Any]:
+def _averaged_parts(ensemble: Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> Iterator[Part]:
+    """Sample by sample, as each run reads its own bands at its own size."""
+    with Opener(options) as opener:
+        for number, each in enumerate(samples):
+            for x, y, outputs in _strips(ensemble, each, opener, each.size):
+                yield [number], x[None], y[None], outputs[None]
+
+
+def _strips(predictor: Predictor | Ensemble, each: Surveyed, opener: Opener, size: tuple[int, int]) -> Iterator[Any]:
     def read(window: Window) -> tuple[np.ndarray, np.ndarray]:
         return read_example(each.sample, opener.open(each.sample), window, predictor.plan)
 
-    for window, outputs in predictor.strips(lambda part: read(part)[0], size):
+    if isinstance(predictor, Ensemble):
+        corner = each.sample.window[:2] if each.sample.window else (0, 0)
+        found = predictor.outputs(opener.open(each.sample)[0], Window(*corner, *size))
+    else:
+        found = predictor.strips(lambda part: read(part)[0], size)
+    for window, outputs in found:
         yield *read(window), outputs
 
 
-def examples(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptions) -> list[Example]:
+def examples(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> list[Example]:
     """Input, target and prediction, for pictures. Of a large scene, the top left corner."""
     plan, found = predictor.plan, []
     with Opener(options) as opener:

@@ -1,5 +1,6 @@
 """The exported model: raw pixels of any size in, probabilities or values out. It needs only TensorFlow."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -17,7 +18,7 @@ from runner.support.tensor import Tensor
 
 def serving_module(network: keras.Model, plan: Plan) -> Any:
     """Has `serve(raw)`, and for the runner's own use `window(x)` and `whole(x)`, which give logits."""
-    selected, outputs = len(plan.bands.selected), plan.outputs
+    selected = len(plan.bands.selected)
     decoder = after_encoder(network, plan.on_host(), plan.geometry.size) if plan.model.has_tokens else None
 
     def function(body: Any, *shape: int | None) -> Any:
@@ -33,12 +34,10 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
         return call_on_cpu(decoder, decoder_inputs(tokens, x, plan), training=False)
 
     def whole(images: Tensor) -> Tensor:
-        result = (_tiled if plan.dense and plan.geometry.keeps_scale else _resized)(images, window, plan)
-        return tf.ensure_shape(result, (None, None, None, outputs) if plan.dense else (None, outputs))
+        return at_any_size(images, window, plan, fitting.USUAL)
 
     def serve(images: Tensor) -> Tensor:
-        result = whole_image(_selected_bands(images, plan))
-        return keras.activations.get(plan.targets.activation)(result)
+        return from_raw_pixels(images, whole_image, plan)
 
     window = function(one_window, *plan.geometry.size, selected)
     whole_image = function(whole, None, None, selected)
@@ -49,6 +48,18 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
     root.window, root.whole = window, whole_image
     root.serve = root.__call__ = function(serve, None, None, plan.bands.channels)
     return root
+
+
+def from_raw_pixels(images: Tensor, whole: Callable[[Tensor], Tensor], plan: Plan) -> Tensor:
+    return keras.activations.get(plan.targets.activation)(whole(_selected_bands(images, plan)))
+
+
+def at_any_size(images: Tensor, window: Any, plan: Plan, resizer: fitting.Resizer) -> Tensor:
+    if plan.dense and plan.geometry.keeps_scale:
+        result = _tiled(images, window, plan)
+    else:
+        result = _resized(images, window, plan, resizer)
+    return tf.ensure_shape(result, (None, None, None, plan.outputs) if plan.dense else (None, plan.outputs))
 
 
 def _selected_bands(images: Tensor, plan: Plan) -> Tensor:
@@ -72,16 +83,16 @@ def _without_clear_pixels(images: Tensor, plan: Plan) -> Tensor:
     )
 
 
-def _resized(images: Tensor, window: Any, plan: Plan) -> Tensor:
+def _resized(images: Tensor, window: Any, plan: Plan, resizer: fitting.Resizer) -> Tensor:
     geometry, size = plan.geometry, tf.shape(images)[1:3]
     if geometry.fit == "pad":  # a classifier cannot tile what is larger than it has seen
         geometry = geometry.model_copy(update={"fit": "letterbox"})
-    scaled = fitting.scaled_size(size, geometry)
+    scaled = resizer.scaled_size(size, geometry)
     whole_numbers = plan.bands.dtype.kind != "f"
     fitted = tf.cond(
-        tf.reduce_all(size == scaled), lambda: images, lambda: fitting.resize(images, scaled, whole_numbers)
+        tf.reduce_all(size == scaled), lambda: images, lambda: fitting.resize(images, scaled, whole_numbers, resizer)
     )
-    outputs = window(tf.ensure_shape(fitting.pad(fitted, geometry.size), window.input_signature[0].shape))
+    outputs = window(tf.ensure_shape(fitting.pad(fitted, geometry.size), _window_shape(plan)))
     return tf.image.resize(outputs[:, : scaled[0], : scaled[1]], size) if plan.dense else outputs
 
 
@@ -91,12 +102,12 @@ def _tiled(images: Tensor, window: Any, plan: Plan) -> Tensor:
     padded = fitting.pad(images, side)
     last = tf.shape(padded)[1:3] - side
     strides = tf.constant([windows.stride(each) for each in side])
-    counts = -(-last // strides) + 1
+    counts = (last + strides - 1) // strides + 1  # ONNX would round a negative quotient the other way
     weight = windows.taper(side)[None]
 
     def output_at(corner: Tensor) -> Tensor:
         piece = tf.slice(padded, [0, corner[0], corner[1], 0], [-1, *side, -1])
-        return window(tf.ensure_shape(piece, window.input_signature[0].shape))
+        return window(tf.ensure_shape(piece, _window_shape(plan)))
 
     def add_window(index: Tensor, total: Tensor, cover: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         corner = tf.minimum(tf.stack([index // counts[1], index % counts[1]]) * strides, last)
@@ -107,3 +118,7 @@ def _tiled(images: Tensor, window: Any, plan: Plan) -> Tensor:
     shapes = (tf.TensorShape(()), tf.TensorShape([None] * 4), tf.TensorShape([None] * 4))
     _, total, cover = tf.while_loop(lambda i, *_: i < tf.reduce_prod(counts), add_window, start, shapes, 1)
     return (total / cover)[:, : size[0], : size[1]]
+
+
+def _window_shape(plan: Plan) -> tuple[int | None, ...]:
+    return (None, *plan.geometry.size, len(plan.bands.selected))

@@ -1,7 +1,7 @@
 """Marks each prediction as ours, so that `predict` replaces nothing else: not a mask, and not an edited prediction.
 
 The mark is a checksum of the file. An image carries its own, so it may move, and its folder holds only images.
-A table has no place for one, and keeps it in a hidden file beside it.
+A table or a file of polygons has no place for one, and keeps it in a hidden file beside it.
 """
 
 import os
@@ -13,6 +13,7 @@ import xxhash
 
 from runner.support import storage
 
+MARKED_BESIDE = (".csv", ".geojson")
 _KEYWORD = b"runner prediction\0"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _BLOCK_BYTES = 1 << 20
@@ -24,17 +25,17 @@ def sign_image(path: Path) -> None:
         file.write(_ending(path, _checksum(path, content_bytes)))
 
 
-def sign_table(path: Path) -> None:
+def sign_beside(path: Path) -> None:
     storage.write_text(mark_beside(path), storage.file_digest(path))
 
 
-def mark_beside(table: Path) -> Path:
-    return table.with_name(f".{table.name}.checksum")
+def mark_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.checksum")
 
 
 def is_signed(path: Path) -> bool:
     try:
-        if path.suffix == ".csv":
+        if path.suffix in MARKED_BESIDE:
             return mark_beside(path).read_bytes() == storage.file_digest(path).encode()
         with path.open("rb") as file:
             content_bytes = file.seek(-len(_ending(path, _checksum(path, 0))), os.SEEK_END)

@@ -21,6 +21,7 @@ from runner.support.tensor import Tensor
 from runner.tasks.task import Head
 
 Margins = tuple[tuple[int, int], ...]  # before and after the rows, and the columns
+LONE_IMAGE = "is_lone_image"  # names that test in a graph, so that a converter can turn it off
 _NO_MARGINS = ((0, 0), (0, 0))
 _CUSTOM_STRIDES = (1, 8, 16, 32, 64)
 
@@ -141,7 +142,8 @@ def call_on_cpu(network: keras.Model, inputs: Tensor, training: bool) -> Tensor:
         return network(inputs, training=training)
     count = first.shape[0] or ops.shape(first)[0]
     # In an exported model the count is a tensor, so this cannot be an `if`.
-    copies = ops.cast(ops.equal(count, 1), "int32") if first.shape[0] is None else 1
+    with keras.name_scope(LONE_IMAGE):
+        copies = ops.cast(ops.equal(count, 1), "int32") if first.shape[0] is None else 1
     padded = keras.tree.map_structure(lambda each: ops.concatenate([each, each[:copies]]), inputs)
     return network(padded, training=training)[:count]
 

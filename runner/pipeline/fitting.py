@@ -1,5 +1,8 @@
 """Resizing and padding. Preparation and the exported model share these, so they cannot disagree."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from runner.plan.types import Geometry
@@ -17,11 +20,25 @@ def scaled_size(size: Tensor, geometry: Geometry) -> Tensor:
     return tf.maximum(tf.cast(tf.round(size * factor), tf.int32), 1)
 
 
-def resize(images: Tensor, size: Tensor, whole_numbers: bool) -> Tensor:
+def _antialiased(images: Tensor, size: Tensor) -> Tensor:
+    return tf.image.resize(images, size, antialias=True)
+
+
+class Resizer(NamedTuple):
+    """The two steps whose TensorFlow ops a converter may lack."""
+
+    scaled_size: Callable[[Tensor, Geometry], Tensor] = scaled_size
+    resampled: Callable[[Tensor, Tensor], Tensor] = _antialiased  # from images and a size
+
+
+USUAL = Resizer()
+
+
+def resize(images: Tensor, size: Tensor, whole_numbers: bool, resizer: Resizer = USUAL) -> Tensor:
     """Bilinear and antialiased. Missing values neither spread nor darken their neighbours."""
 
     def plain(values: Tensor) -> Tensor:
-        return tf.image.resize(values, size, antialias=True)
+        return resizer.resampled(values, size)
 
     def around_gaps() -> Tensor:
         cover = plain(tf.cast(~absent, tf.float32))

@@ -53,6 +53,14 @@ def _viewable(pixels: np.ndarray) -> np.ndarray:
     return np.clip(np.nan_to_num((shown - low) / ((high - low) or 1)), 0, 1)
 
 
+def _input(pixels: np.ndarray, task: PerPixel) -> np.ndarray:
+    """An input that the target restores is drawn on the target's scale, or the two would differ in contrast."""
+    if task.is_like_input(pixels.shape[-1]):
+        painted = task.paint(_small(pixels))
+        return painted if painted.ndim == 3 else np.stack([painted] * 3, axis=-1)
+    return _viewable(pixels)
+
+
 def _show(axes: Any, image: np.ndarray, title: str, **style: Any) -> Any:
     axes.set_title(title, fontsize=8)
     axes.set_axis_off()
@@ -60,7 +68,8 @@ def _show(axes: Any, image: np.ndarray, title: str, **style: Any) -> Any:
 
 
 def _show_target(axes: Any, values: np.ndarray, title: str, task: PerPixel, over: np.ndarray | None = None) -> None:
-    _show(axes, task.paint(_small(values), over), title, vmin=0, vmax=1)
+    is_grey = task.is_like_input(task.outputs)  # as the input is
+    _show(axes, task.paint(_small(values), over), title, vmin=0, vmax=1, cmap="gray" if is_grey else None)
 
 
 def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
@@ -89,7 +98,7 @@ def predictions(examples: Sequence[Example], task: Task) -> Figure:
     figure = Figure((9, 3 * len(examples) + 0.4))
     for axes, each in zip(_grid(figure, len(examples), 3, bottom=0.14 / len(examples)), examples, strict=True):
         assert each.predicted is not None
-        _show(axes[0], _viewable(each.x), as_label(each.name, 40))
+        _show(axes[0], _input(each.x, task), as_label(each.name, 40))
         _show_target(axes[1], each.y, "target", task)
         _show_target(axes[2], each.predicted, "prediction", task)
     _legend(figure, task, examples)
@@ -120,7 +129,7 @@ def preview(examples: Sequence[Example], task: Task) -> Figure:
         return figure
     assert isinstance(task, PerPixel)
     for (left, right), each in zip(_grid(top, rows, 6, bottom=0.2 / rows).reshape(-1, 2), examples, strict=False):
-        _show(left, _viewable(each.x), as_label(each.name))
+        _show(left, _input(each.x, task), as_label(each.name))
         _show_target(right, each.y, "target", task, over=_viewable(each.x))
     _legend(top, task, examples)
     return figure

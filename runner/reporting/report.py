@@ -13,6 +13,11 @@ from runner.reporting.summary import plan_rows
 from runner.support import storage
 
 
+def fixed(value: float) -> str:
+    """Four decimals, so that columns line up. An error in very small units would then be all zeros."""
+    return f"{value:.4f}" if value == 0 or abs(value) >= 5e-5 else f"{value:.4e}"
+
+
 def write_report(
     path: Path, title: str, plan: Plan, findings: Sequence[Finding], scores: dict[str, Any], images: dict[str, Path]
 ) -> None:
@@ -24,6 +29,7 @@ def write_report(
         plan=plan,
         rows=plan_rows(plan),
         findings=findings,
+        fixed=fixed,
         files_shown=FILES_SHOWN,
         scores=scores,
         metric_names=sorted(names, key=lambda name: f"val/{name}" != plan.objective.monitor),

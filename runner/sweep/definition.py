@@ -8,6 +8,7 @@ from runner.config.schema import JobConfig
 from runner.findings import Findings, JobError, refusal
 from runner.plan.objective import for_targets, plan_objective
 from runner.runs.identity import Identity
+from runner.runs.repeats import is_repeat_key
 from runner.support import storage, usercode
 from runner.support.machine import Machine, inspect_machine
 from runner.support.progress import Progress
@@ -30,6 +31,12 @@ class Sweep:
     @property
     def axes(self) -> list[space.Axis]:
         return self.template.axes
+
+    @property
+    def repeats(self) -> list[Values]:
+        """The folds and seeds with which each setting is run. Empty if the sweep varies neither."""
+        axes = [axis for axis in self.axes if is_repeat_key(axis.key)]
+        return space.grid(axes) if axes else []
 
     @property
     def config(self) -> JobConfig:

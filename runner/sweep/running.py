@@ -27,7 +27,8 @@ Running = dict[int, tuple[int, "subprocess.Popen[bytes]"]]  # slot → trial num
 
 
 def run_trials(sweep: Sweep, study: Study, parent_run: str | None, progress: Progress) -> None:
-    study.remember(prune=sweep.config.sweep.prune and sweep.points is None)
+    # Among folds, pruning would stop the hard ones and flatter the mean.
+    study.remember(prune=sweep.config.sweep.prune and sweep.points is None and not sweep.repeats)
     waiting, running = study.to_run(sweep), Running()
     with stop_requests() as stop:
         try:

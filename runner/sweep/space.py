@@ -46,6 +46,12 @@ class Axis:
             return str(trial.suggest_int(self.key, int(self.low), int(self.high), step=self.step, log=self.log))
         return f"{trial.suggest_float(self.key, self.low, self.high, log=self.log):.4g}"
 
+    def as_parameter(self, text: str) -> Any:
+        """The reverse of `suggest`, whose rounding may have stepped over an end."""
+        if self.choices:
+            return text
+        return int(text) if self.step else min(max(float(text), self.low), self.high)
+
 
 def axis_of(key: str, text: str) -> Axis | None:
     """None for a single value."""

@@ -15,14 +15,17 @@ from runner.config import defaults
 from runner.findings import JobError, cause, refusal
 from runner.runs.claiming import run_name
 from runner.runs.identity import Identity
+from runner.runs.repeats import is_repeat_key
 from runner.support import storage
 from runner.sweep import space
 from runner.sweep.definition import Sweep
+from runner.sweep.settings import Setting, ranked_settings
+from runner.sweep.suggesting import next_setting
 from runner.sweep.template import Values
 
 SETTINGS, _JOURNAL, _NAME = "sweep.json", "study.journal", "sweep"
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-_REPEAT = "repeat"  # a suggestion that was tried before, which would only give the same run again
+_DUPLICATE = "repeat"  # a suggestion that was tried before, which would only give the same run again
 _TRIALS_BEFORE_PRUNING = 3
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -62,24 +65,48 @@ class Study:
 
     def to_run(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
         """The trials that were under way when the sweep stopped, then new ones, each asked for when it is due."""
+        # A search that release 0.1.0 began took folds and seeds for choices, and goes on that way.
+        if sweep.points is None and sweep.repeats and self.settings.get("has_repeats"):
+            return self._repeated_trials(sweep)
+        return self._single_trials(sweep)
+
+    def _single_trials(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
         known = self._study.get_trials(deepcopy=False)
         unfinished = [each.number for each in known if each.state == TrialState.RUNNING]
-        tried = [each.user_attrs["values"] for each in known if each.state.is_finished() and not _is_repeat(each)]
+        tried = [each.user_attrs["values"] for each in known if each.state.is_finished() and not _is_duplicate(each)]
         for number in (*unfinished, *range(len(known), sweep.trials)):
             if number not in unfinished and len(tried) >= space.size_of(sweep.axes):
                 return
-            # Seeded by number, so that a restart does not suggest the first values again.
-            startup = min(10, max(3, sweep.trials // 3))
-            self._study.sampler = optuna.samplers.TPESampler(
-                seed=sweep.config.sweep.seed + number, n_startup_trials=startup
-            )
+            self._study.sampler = _sampler(sweep, number)
             trial = self.trial(number) if number in unfinished else self._study.ask()
             values = sweep.points[number] if sweep.points else {axis.key: axis.suggest(trial) for axis in sweep.axes}
             trial.set_user_attr("values", values)
             if values in tried and sweep.points is None:
-                self.record(number, _REPEAT)
+                self.record(number, _DUPLICATE)
                 continue
             tried.append(values)
+            yield number, values
+
+    def _repeated_trials(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
+        """Each suggested setting gets a trial for every repeat, one after another."""
+        axes, repeats = [axis for axis in sweep.axes if not is_repeat_key(axis.key)], sweep.repeats
+        known, tried = list(self._study.get_trials(deepcopy=False)), list[Values]()
+        for number in range(max(len(known), sweep.trials * len(repeats))):
+            stored = known[number].user_attrs.get("values") if number < len(known) else None
+            position = number % len(repeats)
+            if position == 0 and stored:
+                tried.append({axis.key: stored[axis.key] for axis in axes})
+            elif position == 0:
+                complete = [each for each in self.ranked_settings() if len(each.scores) == len(repeats)]
+                setting = next_setting(axes, tried, complete, self.settings["direction"], _sampler(sweep, number))
+                if setting is None:
+                    return
+                tried.append(setting)
+            if number < len(known) and known[number].state.is_finished():
+                continue
+            trial = self.trial(number) if number < len(known) else self._study.ask()
+            values = {axis.key: (tried[-1] | repeats[position])[axis.key] for axis in sweep.axes}
+            trial.set_user_attr("values", values)
             yield number, values
 
     def record(self, number: int, state: str, score: float | None = None, detail: str = "") -> None:
@@ -88,12 +115,19 @@ class Study:
 
     def outcome(self, number: int) -> Outcome | None:
         trial = self._study.get_trials(deepcopy=False)[number]
-        if not trial.state.is_finished() or _is_repeat(trial):
+        if not trial.state.is_finished() or _is_duplicate(trial):
             return None
         (state, detail), values = trial.user_attrs["outcome"], trial.user_attrs["values"]
         return Outcome(number, state, trial.value, values, detail, str(self.trial_dir(number)))
 
+    def ranked_settings(self) -> list[Setting]:
+        return ranked_settings(self._by_own_score(), self.settings["direction"])
+
     def ranked(self) -> list[Outcome]:
+        """The trials of the best setting first."""
+        return [each for setting in self.ranked_settings() for each in setting.trials]
+
+    def _by_own_score(self) -> list[Outcome]:
         """Finished trials from best to worst, then the pruned, then the rest."""
         sign = -1 if self.settings["direction"] == "max" else 1
         outcomes = filter(None, map(self.outcome, range(len(self._study.get_trials(deepcopy=False)))))
@@ -102,8 +136,14 @@ class Study:
         )
 
 
-def _is_repeat(trial: optuna.trial.FrozenTrial) -> bool:
-    return bool(trial.user_attrs.get("outcome", [None])[0] == _REPEAT)
+def _sampler(sweep: Sweep, number: int) -> optuna.samplers.BaseSampler:
+    """Seeded by the trial's number, so that a restart does not suggest the first values again."""
+    startup = min(10, max(3, sweep.trials // 3))
+    return optuna.samplers.TPESampler(seed=sweep.config.sweep.seed + number, n_startup_trials=startup)
+
+
+def _is_duplicate(trial: optuna.trial.FrozenTrial) -> bool:
+    return bool(trial.user_attrs.get("outcome", [None])[0] == _DUPLICATE)
 
 
 @contextlib.contextmanager
@@ -123,7 +163,7 @@ def open_study(sweep: Sweep, fresh: bool) -> Iterator[Study]:
         raise refusal("run-locked", f"{folder} is in use by a live sweep", "wait for it, or add --fresh") from error
     with lock:
         if not (folder / SETTINGS).exists():
-            ranking = {"metric": sweep.metric, "direction": sweep.direction}
+            ranking = {"metric": sweep.metric, "direction": sweep.direction, "has_repeats": bool(sweep.repeats)}
             storage.write_json(folder / SETTINGS, {"format": defaults.FORMAT, "keys": identity.keys(), **ranking})
         else:
             _check_same_sweep(folder, identity, fresh)

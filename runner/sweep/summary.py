@@ -12,13 +12,15 @@ from runner.runs.folder import RESULT, RunFolder
 from runner.support import storage
 from runner.support.progress import Progress
 from runner.support.stopping import Interrupted
+from runner.support.text import counted
 from runner.sweep.definition import Sweep
+from runner.sweep.settings import Setting
 from runner.sweep.study import Outcome, Study
 from runner.tracking import entries
 from runner.tracking.model import register
 from runner.tracking.store import open_store, tracking_uri
 
-TABLE, PLOT, BEST = "trials.csv", "trials.png", "best.yaml"
+TABLE, SETTINGS_TABLE, PLOT, BEST = "trials.csv", "settings.csv", "trials.png", "best.yaml"
 
 
 def table(sweep: Sweep, outcomes: list[Outcome]) -> list[list[str]]:
@@ -29,18 +31,33 @@ def table(sweep: Sweep, outcomes: list[Outcome]) -> list[list[str]]:
     return rows
 
 
+def settings_table(sweep: Sweep, settings: list[Setting]) -> list[list[str]]:
+    rows = [[*settings[0].values, f"mean {sweep.metric}", "deviation", "finished", "trials"]]
+    for each in settings:
+        figures = ["" if value is None else f"{value:.4f}" for value in each.spread or (None, None)]
+        numbers = " ".join(map(str, each.as_json()["trials"]))
+        rows.append([*each.values.values(), *figures, f"{len(each.scores)} of {len(each.trials)}", numbers])
+    return rows
+
+
 def write_summary(sweep: Sweep, study: Study) -> None:
     outcomes = study.ranked()
     write_table(study.folder / TABLE, table(sweep, outcomes))
+    if sweep.repeats:
+        write_table(study.folder / SETTINGS_TABLE, settings_table(sweep, study.ranked_settings()))
     if outcomes[0].state != "finished":
         return
     scored = [(each.number, each.state, each.score, each.values) for each in outcomes if each.score is not None]
     pictures.save(charts.trials(scored, sweep.metric), study.folder / PLOT)
-    best = outcomes[0]
+    settings = study.ranked_settings()
+    best = min(settings[0].trials, key=lambda each: each.number)  # its first repeat, and not its luckiest
     tree = stored.declared(sweep.template.config(best.values))
     for key in ("sweep", "output.dir"):
         keys.drop(tree, key)
-    heading = f"# Trial {best.number}, the best of {len(outcomes)}: {sweep.metric} {best.score:.4f}\n"
+    heading = f"# Trial {best.number}, the best of {len(settings)}: {sweep.metric} {settings[0].spread}\n"
+    if sweep.repeats:
+        runs = counted(len(settings[0].scores), "run")
+        heading = f"# The best of {counted(len(settings), 'setting')}: {sweep.metric} {settings[0].spread} in {runs}\n"
     storage.write_text(study.folder / BEST, heading + stored.as_text({key: v for key, v in tree.items() if v != {}}))
 
 
@@ -73,8 +90,10 @@ def parent_run(sweep: Sweep, study: Study, progress: Progress) -> Iterator[str |
 
 def _close(client: Any, run_id: str, status: str, sweep: Sweep, study: Study) -> None:
     if status == "FINISHED":
-        client.log_metric(run_id, entries.clean_key(f"best/{sweep.metric}"), study.ranked()[0].score)
-        for name in (TABLE, PLOT, BEST):
+        client.log_metric(
+            run_id, entries.clean_key(f"best/{sweep.metric}"), study.ranked_settings()[0].as_json()["mean"]
+        )
+        for name in (TABLE, PLOT, BEST, *([SETTINGS_TABLE] if sweep.repeats else [])):
             client.log_artifact(run_id, str(study.folder / name))
         best = RunFolder(study.ranked()[0].dir).read(RESULT)["mlflow_run_id"]
         if (model := sweep.config.tracking.register_as) and study.settings.get("registered") != [model, best]:

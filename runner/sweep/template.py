@@ -35,4 +35,4 @@ class Template:
             )
             if is_built_in and not keys.get(tree, "train.init_from"):
                 keys.put(tree, "model.encoder", None)
-        return parse(tree)
+        return parse(tree, self._snapshot.passed_over)

@@ -135,9 +135,12 @@ class ImageToImage(Values, PerPixel):
     def image_format(self) -> ImageFormat:
         return ImageFormat(self.decode(np.zeros(1)).dtype, self.outputs, self.nodata)
 
+    def is_like_input(self, bands: int) -> bool:
+        return self.is_restoration and bands in (self.outputs, 3)  # of which three may have been chosen to show
+
     def paint(self, target: np.ndarray, over: np.ndarray | None = None) -> np.ndarray:
         scaled = np.clip((target - self.low) / (self.high - self.low), 0, 1)
-        return np.asarray(np.nan_to_num(scaled[..., :3], nan=1) if self.outputs >= 3 else scaled[..., 0])
+        return np.asarray(np.nan_to_num(scaled[..., :3], nan=1) if target.shape[-1] >= 3 else scaled[..., 0])
 
 
 def _warn_of_holes(files: Sequence[ImageFacts], values: float, high: float, findings: Findings) -> None:

@@ -149,7 +149,7 @@ class MultiLabel(WithClasses, PerImage):
         return self.replace(thresholds=tuple(np.mean([each.thresholds for each in (self, *others)], axis=0).tolist()))
 
     def constants(self) -> Arrays:
-        return {"thresholds": np.array(self.thresholds, np.float32)}
+        return super().constants() | {"thresholds": np.array(self.thresholds, np.float32)}
 
     def table_header(self) -> tuple[str, ...]:
         return ("classes", *self.classes)

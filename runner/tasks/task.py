@@ -194,4 +194,4 @@ class Task(Frozen):
 
     def constants(self) -> Arrays:
         """What the exported model carries beside its weights."""
-        return {}
+        return {"class_names" if self.classes else "output_names": np.array(self.output_names)}

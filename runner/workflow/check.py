@@ -76,7 +76,7 @@ def _request(config: JobConfig, findings: Findings) -> Request:
 def check_quickly(config: JobConfig, progress: Progress, machine: Machine | None = None) -> Checked:
     """Everything that needs no TensorFlow. Raises JobError with all findings."""
     task_named(config.task)  # a misspelt task is refused before any work
-    findings, machine, code = Findings(), machine or inspect_machine(), read_code(config)
+    findings, machine, code = Findings(config.remarks), machine or inspect_machine(), read_code(config)
     source = None
     with findings.collecting():
         source = source_run.find(config)

@@ -1,4 +1,4 @@
-"""`runner evaluate`: a finished run on a stored split, or on other labelled data."""
+"""`runner evaluate`: a finished run, or the average of several, on a stored split, or on other labelled data."""
 
 import operator
 from collections.abc import Sequence
@@ -42,11 +42,19 @@ def stored_config(folder: RunFolder, overrides: Sequence[str] = ()) -> JobConfig
     return load_config(jobfile.escaped(folder.config_tree()), overrides)
 
 
-def evaluate_run(
-    folder: RunFolder, overrides: Sequence[str], name: str | None, out: str | None, flips: bool, progress: Progress
+def evaluate_runs(
+    folders: Sequence[RunFolder],
+    overrides: Sequence[str],
+    name: str | None,
+    out: str | None,
+    flips: bool,
+    progress: Progress,
 ) -> dict[str, Any]:
-    """Without a split's `name`: the test split, or every sample if the overrides name other data."""
-    changed = [split(text)[1] for text in overrides]
+    """Without a split's `name`: the test split, or every sample if the overrides name other data.
+
+    The data and the splits are those of the first run.
+    """
+    folder, changed = folders[0], [split(text)[1] for text in overrides]
     for key in changed:
         if key not in ("data", "device") and not key.startswith((*_ALLOWED, "cache.")):
             message = f"{key} cannot change how a finished run is scored, which follows its stored plan"
@@ -61,9 +69,11 @@ def evaluate_run(
     request = Request(data, plan.targets, storage.local_cache(cache_dir(config)), findings, known_classes)
     samples = take_inventory(request, progress).samples
     with findings.collecting():
-        samples = (
-            _warn_of_leaks(samples, folder, findings) if is_other_data else _stored(samples, folder, name, findings)
-        )
+        if not is_other_data:
+            samples = _stored(samples, folder, name, findings)
+        if is_other_data or len(folders) > 1:
+            for member in folders:
+                _warn_of_leaks(samples, member, is_other_data, findings)
         plan = _fitted_to(samples, plan, findings)
     findings.raise_if_refused()
 
@@ -71,27 +81,35 @@ def evaluate_run(
     import_frameworks(plan.engine if installed_version(plan.engine) else "tensorflow")
     from runner.engine.tensorflow import devices
     from runner.inference.assessment import Assessment
+    from runner.inference.ensemble import Ensemble
     from runner.inference.predictor import Predictor
     from runner.tasks.objective import Objective
 
     devices.share_gpus(wanted=config.device.kind != "cpu")
-    predictor = Predictor.load(folder, flips)
-    predictor.plan = plan
-    assessment = Assessment(predictor, read_options(data))
+    predictors = [Predictor.load(member, flips) for member in folders]
+    predictors[0].plan = plan
+    assessment = Assessment(Ensemble(predictors) if len(folders) > 1 else predictors[0], read_options(data))
     try:
         objective = Objective(plan.targets, *_with_own_code(plan, folder, findings))
     except JobError as error:
         objective = None
         findings.warn("code-missing", f"the loss and your own metrics are left out: {error.findings[0].message}")
-    assessment.add(name, samples, objective, progress)
+    assessment.add(name, samples, objective, progress, config.data.split)
     place = f"evaluations/data-{storage.digest(overrides)[:8]}" if is_other_data else f"evaluations/{name}"
+    if len(folders) > 1:
+        place += f"-ensemble-{storage.digest(sorted(map(str, folders)))[:8]}"
     if flips:
         place += "-flips"
     target = Path(out).absolute() if out else folder.path / place
-    assessment.write(target, f"{folder.path.name} on {'other data' if is_other_data else name}", findings, {})
+    title = f"{' + '.join(member.path.name for member in folders)} on {'other data' if is_other_data else name}"
+    assessment.write(target, title, findings, {})
     if not out:
         folder.publish(place)
-    return assessment.as_json() | {"dir": str(target), "findings": [finding.as_json() for finding in findings]}
+    return assessment.as_json() | {
+        "dir": str(target),
+        "runs": list(map(str, folders)),
+        "findings": [finding.as_json() for finding in findings],
+    }
 
 
 def _with_own_code(plan: Plan, folder: RunFolder, findings: Findings) -> tuple[list[Component], list[Component]]:
@@ -137,12 +155,12 @@ def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Fin
     return [found[sample] for sample in wanted]
 
 
-def _warn_of_leaks(samples: list[Surveyed], folder: RunFolder, findings: Findings) -> list[Surveyed]:
+def _warn_of_leaks(samples: list[Surveyed], folder: RunFolder, is_other_data: bool, findings: Findings) -> None:
     trained_on = set(folder.split("train").values())
     if seen := [each.sample.name for each in samples if each.image_digest in trained_on]:
-        message = f"the model was trained on {len(seen):,} of these {counted(len(samples), 'sample')}"
-        findings.warn("split-leak", message, "for moved data, add --split test", seen)
-    return samples
+        message = f"{folder} was trained on {len(seen):,} of these {counted(len(samples), 'sample')}"
+        fix = "for moved data, add --split test" if is_other_data else "score a test split that all the runs share"
+        findings.warn("split-leak", f"{message}, so the scores are too good", fix, seen)
 
 
 def _fitted_to(samples: list[Surveyed], plan: Plan, findings: Findings) -> Plan:

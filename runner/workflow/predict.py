@@ -21,6 +21,7 @@ from runner.inference import signing
 from runner.inference.ensemble import Ensemble
 from runner.inference.inputs import list_inputs
 from runner.inference.outputs import Wanted, Writer, writer_for
+from runner.inference.polygons import outlined_classes
 from runner.inference.predictor import Predictor
 from runner.inference.writing import write_table
 from runner.plan.types import Plan
@@ -50,7 +51,8 @@ def predict_runs(
         writer = writer_for(ensemble, samples, folder, wanted, data)
         outputs = [*writer.files, folder / TABLE] if writer.header else writer.files
         if is_remote and not wanted.force:
-            storage.download_some(out, folder, [*outputs, signing.mark_beside(folder / TABLE)])
+            marks = [signing.mark_beside(each) for each in outputs if each.suffix in signing.MARKED_BESIDE]
+            storage.download_some(out, folder, [*outputs, *marks])
         _check_nothing_is_lost(samples, outputs, out, wanted.force, request)
         done = _predict(plan, samples, writer, folder, request, progress)
         if is_remote:
@@ -60,8 +62,11 @@ def predict_runs(
 
 def _check_wanted(wanted: Wanted, task: Task) -> None:
     has_masks = task.dense and task.classes
-    if (wanted.run_lengths and not has_masks) or (wanted.probabilities and not task.classes):
-        raise refusal("predict-option", f"task={task.name} has no such output", "leave out --rle and --probabilities")
+    if ((wanted.run_lengths or wanted.polygons) and not has_masks) or (wanted.probabilities and not task.classes):
+        fix = "leave out --rle, --polygons and --probabilities"
+        raise refusal("predict-option", f"task={task.name} has no such output", fix)
+    if wanted.polygons:
+        outlined_classes(task, wanted.polygons)
 
 
 def _predict(
@@ -84,7 +89,7 @@ def _predict(
                 bad.append(str(error))
     if writer.header:
         write_table(folder / TABLE, [("image", *writer.header), *rows])
-        signing.sign_table(folder / TABLE)
+        signing.sign_beside(folder / TABLE)
     warn_of_pixel_size(other_scale, plan.bands, request.findings)
     if bad:
         message = f"{counted(len(bad), 'file')} could not be predicted; the rest are done"

@@ -149,7 +149,7 @@ def test_an_index_beside_the_records_does_not_make_them_arrays():
 @pytest.mark.parametrize(
     ("override", "hint"),
     [
-        ("model._target_=my.Net", "in model.builder"),
+        ("optimizer._target_=keras.optimizers.Adam", "optimizer=adam"),
         ("model.backbone=resnet18", "did you mean model.encoder?"),
         ("augment.glitter=0.1", "the keys here are kind, flip"),
         ("hydra/launcher=submitit_slurm", "submit=slurm"),

@@ -6,6 +6,7 @@ from runner.config.schema.base import Auto, BatchSize, Components, Count, Index,
 from runner.config.schema.data import DataConfig
 from runner.config.schema.submit import SubmitConfig
 from runner.config.schema.training import AugmentConfig, ModelConfig, OptimizerConfig, TrainConfig
+from runner.findings import Finding
 
 
 class DeviceConfig(Section):
@@ -64,7 +65,7 @@ class SweepConfig(Section):
     params: dict[str, Any] = key(
         {}, "Keys to sweep, each with a list or Hydra's `interval`, `choice`, `range` or `tag`.", read="literal"
     )
-    trials: Count = key(20, "Trials of a search. A grid has one for each point.")
+    trials: Count = key(20, "Settings that a search tries, each with all its folds and seeds.")
     parallel: Processes = key(1, "Trials that run at a time, each on GPUs or cores of its own.")
     metric: str = key("auto", "The validation metric that ranks trials; by default `train.monitor`.")
     prune: bool = key(True, "In a search, stop trials that are below the median of those before them.")
@@ -92,3 +93,10 @@ class JobConfig(Section):
     tracking: TrackingConfig = section(TrackingConfig, identity=False)
     sweep: SweepConfig = section(SweepConfig, identity=False)
     submit: SubmitConfig = section(SubmitConfig, identity=False)
+
+    _remarks: tuple[Finding, ...] = ()
+
+    @property
+    def remarks(self) -> tuple[Finding, ...]:
+        """What composing the job had to say about it."""
+        return self._remarks

@@ -1,11 +1,14 @@
 """Metrics, summed in 64 bits on the host so that they depend on neither batch size nor replicas."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 MOST_PER_CLASS_METRICS = 50
+# From how often each sample is drawn, by its number, to the metrics of that draw. Those of single classes are left out.
+Resampler = Callable[[np.ndarray], dict[str, float]]
 
 
 class Scores(abc.ABC):
@@ -27,3 +30,12 @@ class Scores(abc.ABC):
     @abc.abstractmethod
     def by_sample(self) -> dict[int, float]:
         """How badly each sample went; higher is worse."""
+
+    def resampler(self) -> Resampler | None:
+        """For bootstrap intervals. Scores without one get none."""
+        return None
+
+
+def drawn_rows(samples: list[int], draws: np.ndarray) -> np.ndarray:
+    """For arrays with a row for each of `samples`: each row's index, as often as its sample was drawn."""
+    return np.repeat(np.arange(len(samples)), draws[samples])

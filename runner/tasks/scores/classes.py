@@ -1,57 +1,60 @@
 """Scores of one class for each image or pixel."""
 
 import math
-from collections import Counter, defaultdict
+from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.tasks.scores import MOST_PER_CLASS_METRICS, Scores
+from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Scores
 
 _MOST_CLASSES_IN_A_MATRIX = 500  # it grows with their square
 
 
+class _Cells(NamedTuple):
+    """Equally long arrays, with a place for each cell of each sample."""
+
+    samples: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
+    counts: np.ndarray
+
+
 class ClassScores(Scores):
-    """Everything follows from one confusion matrix for the whole split, of which only the cells in use are held."""
+    """Everything follows from each sample's confusion matrix, of which only the cells in use are held."""
 
     error_name = "share wrong"
 
     def __init__(self, names: Sequence[str], dense: bool, watched: str = "") -> None:
         self.names, self.dense, self._watched = names, dense, watched
-        self._cells: Counter[int] = Counter()  # by actual × classes + predicted
-        self._errors: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+        self._entries = array("q")  # of four numbers each: sample, actual class, predicted class, count
 
     def add(self, sample: int, targets: np.ndarray, predicted: np.ndarray, counted: np.ndarray) -> None:
-        actual, guessed = targets[counted].astype(np.int64), predicted[counted]
-        pairs = actual * len(self.names) + guessed
+        pairs = targets[counted].astype(np.int64) * len(self.names) + predicted[counted]
         if len(self.names) ** 2 <= pairs.size:  # counting is then faster than sorting
             counts = np.bincount(pairs)
             cells, counts = np.flatnonzero(counts), counts[counts > 0]
         else:
             cells, counts = np.unique(pairs, return_counts=True)
-        self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
-        self._errors[sample][0] += int((actual != guessed).sum())
-        self._errors[sample][1] += actual.size
+        for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+            self._entries.extend((sample, *divmod(cell, len(self.names)), count))
 
-    def _confusions(self) -> list[tuple[int, int, int]]:
-        """Actual class, predicted class and count."""
-        return [(*divmod(cell, len(self.names)), count) for cell, count in sorted(self._cells.items())]
+    def _cells(self) -> _Cells:
+        return _Cells(*np.array(self._entries, np.int64).reshape(-1, 4).T)
 
-    def _totals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _totals(self, cells: _Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: how often it was predicted rightly, was the target, and was predicted."""
-        hits, actual, predicted = np.zeros((3, len(self.names)), np.int64)
-        for row, column, count in self._confusions():
-            actual[row] += count
-            predicted[column] += count
-            if row == column:
-                hits[row] += count
-        return hits, actual, predicted
+        right, classes = cells.counts * (cells.actual == cells.predicted), len(self.names)
+        return (
+            np.bincount(cells.actual, right, classes).astype(np.float64),
+            np.bincount(cells.actual, cells.counts, classes),
+            np.bincount(cells.predicted, cells.counts, classes),
+        )
 
-    def _per_class(self) -> dict[str, np.ndarray]:
+    def _per_class(self, cells: _Cells) -> dict[str, np.ndarray]:
         """NaN for a class that is neither in the targets nor predicted."""
-        hits, actual, predicted = self._totals()
-        hits = hits.astype(np.float64)
+        hits, actual, predicted = self._totals(cells)
         hits[actual + predicted == 0] = np.nan
         return {
             "iou": hits / np.maximum(actual + predicted - np.nan_to_num(hits), 1),
@@ -60,30 +63,38 @@ class ClassScores(Scores):
             "recall": hits / np.maximum(actual, 1),
         }
 
-    def metrics(self) -> dict[str, float]:
-        if not self._cells:
+    def _means(self, cells: _Cells) -> dict[str, float]:
+        if not cells.counts.any():
             return {}
-        per_class, (hits, actual, _) = self._per_class(), self._totals()
-        found = {name: float(np.nanmean(values)) for name, values in per_class.items()}
-        found["accuracy"] = float(hits.sum() / actual.sum())
+        found = {name: float(np.nanmean(values)) for name, values in self._per_class(cells).items()}
+        found["accuracy"] = float(cells.counts[cells.actual == cells.predicted].sum() / cells.counts.sum())
         miou = found.pop("iou")
-        if self.dense:
-            found |= {"miou": miou, "dice": found["f1"]}
-        key = "iou" if self.dense else "f1"
-        return found | by_class_name(key, self.names, per_class[key], self._watched)
+        return found | {"miou": miou, "dice": found["f1"]} if self.dense else found
+
+    def metrics(self) -> dict[str, float]:
+        cells, key = self._cells(), "iou" if self.dense else "f1"
+        return self._means(cells) | by_class_name(key, self.names, self._per_class(cells)[key], self._watched)
+
+    def resampler(self) -> Resampler:
+        cells = self._cells()
+        return lambda draws: self._means(cells._replace(counts=cells.counts * draws[cells.samples]))
 
     def details(self) -> dict[str, Any]:
-        per_class, (_, actual, _), confusions = self._per_class(), self._totals(), self._confusions()
-        rows = class_rows(self.names, actual, per_class)
-        if len(self.names) > _MOST_CLASSES_IN_A_MATRIX:
-            return {"per_class": rows, "confusion_cells": confusions}
-        matrix = np.zeros((len(self.names), len(self.names)), np.int64)
-        for row, column, count in confusions:
-            matrix[row, column] = count
-        return {"per_class": rows, "confusion": matrix.tolist()}
+        cells, classes = self._cells(), len(self.names)
+        rows = class_rows(self.names, self._totals(cells)[1], self._per_class(cells))
+        used, positions = np.unique(cells.actual * classes + cells.predicted, return_inverse=True)
+        counts = np.bincount(positions, cells.counts).astype(np.int64)
+        if classes > _MOST_CLASSES_IN_A_MATRIX:
+            return {"per_class": rows, "confusion_cells": np.stack([*divmod(used, classes), counts], 1).tolist()}
+        matrix = np.zeros(classes**2, np.int64)
+        matrix[used] = counts
+        return {"per_class": rows, "confusion": matrix.reshape(classes, classes).tolist()}
 
     def by_sample(self) -> dict[int, float]:
-        return {sample: wrong / total for sample, (wrong, total) in self._errors.items() if total}
+        cells = self._cells()
+        wrong = np.bincount(cells.samples, cells.counts * (cells.actual != cells.predicted))
+        totals = np.bincount(cells.samples, cells.counts)
+        return {sample: float(wrong[sample] / totals[sample]) for sample in np.flatnonzero(totals).tolist()}
 
 
 def by_class_name(metric: str, names: Sequence[str], values: np.ndarray, watched: str) -> dict[str, float]:

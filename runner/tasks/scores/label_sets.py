@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.tasks.scores import Scores
+from runner.tasks.scores import Resampler, Scores, drawn_rows
 from runner.tasks.scores.classes import by_class_name, class_rows
 
 USUAL_THRESHOLD = 0.5
@@ -37,8 +37,7 @@ class LabelSetScores(Scores):
         actual = np.array(list(self._actual.values()), bool).reshape(shape)
         return actual, sigmoid(np.array(list(self._logits.values())).reshape(shape))
 
-    def _per_class(self) -> dict[str, np.ndarray]:
-        actual, chances = self._arrays()
+    def _per_class(self, actual: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:
         guessed = chances >= self._thresholds
         present, predicted = actual.sum(axis=0), guessed.sum(axis=0)
         hits = np.where(present + predicted > 0, (actual & guessed).sum(axis=0), np.nan)
@@ -50,16 +49,20 @@ class LabelSetScores(Scores):
         }
 
     def metrics(self) -> dict[str, float]:
-        per_class = self._per_class()
-        means = {
-            "map" if metric == "ap" else metric: float(np.nanmean(values))
-            for metric, values in per_class.items()
-            if not np.isnan(values).all()
-        }
-        return means | by_class_name("f1", self.names, per_class["f1"], self._watched)
+        per_class = self._per_class(*self._arrays())
+        return _means(per_class) | by_class_name("f1", self.names, per_class["f1"], self._watched)
+
+    def resampler(self) -> Resampler:
+        (actual, chances), samples = self._arrays(), list(self._actual)
+
+        def metrics_of(draws: np.ndarray) -> dict[str, float]:
+            rows = drawn_rows(samples, draws)
+            return _means(self._per_class(actual[rows], chances[rows]))
+
+        return metrics_of
 
     def details(self) -> dict[str, Any]:
-        figures = self._per_class() | {"threshold": self._thresholds}
+        figures = self._per_class(*self._arrays()) | {"threshold": self._thresholds}
         return {"per_class": class_rows(self.names, self._arrays()[0].sum(axis=0), figures)}
 
     def by_sample(self) -> dict[int, float]:
@@ -75,6 +78,14 @@ class LabelSetScores(Scores):
             _best_threshold(its_own, its_chances) if its_own.sum() >= _FEWEST_FOR_OWN_THRESHOLD else shared
             for its_own, its_chances in zip(actual.T, chances.T, strict=True)
         ]
+
+
+def _means(per_class: dict[str, np.ndarray]) -> dict[str, float]:
+    return {
+        "map" if metric == "ap" else metric: float(np.nanmean(values))
+        for metric, values in per_class.items()
+        if not np.isnan(values).all()
+    }
 
 
 def _curve(actual: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.tasks.scores import MOST_PER_CLASS_METRICS, Scores
+from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Scores, drawn_rows
 from runner.tasks.scores.similarity import ssim_sums
 
 _MOST_POINTS = 500
@@ -31,17 +31,29 @@ class PixelScores(Scores):
         if error.size:
             self._sums[sample] += np.abs(error).sum(), np.square(error).sum(), error.size
 
-    def metrics(self) -> dict[str, float]:
-        if not self._sums:
+    def _rows(self) -> np.ndarray:
+        """For each sample: its sums, and then those of its similarity."""
+        rows = [(*sums, *self._similarities.get(sample, (0, 0))) for sample, sums in self._sums.items()]
+        return np.array(rows).reshape(-1, 5)
+
+    def _metrics_of(self, rows: np.ndarray) -> dict[str, float]:
+        if not len(rows):
             return {}
-        absolute, squared, count = np.array(list(self._sums.values())).T
+        absolute, squared, count, similar, windows = rows.T
         # A perfect image counts as 100 dB, not as infinity.
         psnr = -10 * np.log10(np.maximum(squared / count / self.peak**2, 1e-10))
         mse = float(squared.sum() / count.sum())
         found = {"mae": float(absolute.sum() / count.sum()), "mse": mse, "rmse": mse**0.5, "psnr": float(psnr.mean())}
-        if self._similarities:
-            found["ssim"] = float(np.mean([total / windows for total, windows in self._similarities.values()]))
+        if windows.any():
+            found["ssim"] = float(np.mean(similar[windows > 0] / windows[windows > 0]))
         return found
+
+    def metrics(self) -> dict[str, float]:
+        return self._metrics_of(self._rows())
+
+    def resampler(self) -> Resampler:
+        rows, samples = self._rows(), list(self._sums)
+        return lambda draws: self._metrics_of(rows[drawn_rows(samples, draws)])
 
     def details(self) -> dict[str, Any]:
         return {}
@@ -67,8 +79,7 @@ class MeasurementScores(Scores):
         """Targets and predictions, each samples × outputs."""
         return np.array(list(self._pairs.values())).reshape(-1, 2, len(self.names)).swapaxes(0, 1)
 
-    def _per_output(self) -> dict[str, np.ndarray]:
-        actual, predicted = self._arrays()
+    def _per_output(self, actual: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         squared, variance = np.square(predicted - actual).mean(axis=0), actual.var(axis=0)
         found = {"mae": np.abs(predicted - actual).mean(axis=0), "mse": squared, "rmse": np.sqrt(squared)}
         if len(actual) > 1:
@@ -80,16 +91,25 @@ class MeasurementScores(Scores):
     def metrics(self) -> dict[str, float]:
         if not self._pairs:
             return {}
-        per_output = self._per_output()
+        per_output = self._per_output(*self._arrays())
         found = {metric: float(values.mean()) for metric, values in per_output.items()}
         if 1 < len(self.names) <= MOST_PER_CLASS_METRICS:
             found |= {f"mae/{name}": value for name, value in zip(self.names, per_output["mae"].tolist(), strict=True)}
         return found
 
+    def resampler(self) -> Resampler:
+        arrays, samples = self._arrays(), list(self._pairs)
+
+        def metrics_of(draws: np.ndarray) -> dict[str, float]:
+            per_output = self._per_output(*arrays[:, drawn_rows(samples, draws)])
+            return {metric: float(values.mean()) for metric, values in per_output.items()}
+
+        return metrics_of
+
     def details(self) -> dict[str, Any]:
         if not self._pairs:
             return {"per_output": []}
-        per_output = self._per_output()
+        per_output = self._per_output(*self._arrays())
         rows = [
             {"output": name} | {metric: float(values[index]) for metric, values in per_output.items()}
             for index, name in enumerate(self.names)

@@ -14,6 +14,7 @@ from runner.data.sample import Sample
 from runner.data.splitting import Splits
 from runner.data.survey import Surveyed
 from runner.findings import Findings
+from runner.support.tensor import Arrays
 from runner.tasks.one_class import OneClass
 from runner.tasks.per_pixel import ImageFormat, PerPixel
 from runner.tasks.scores.classes import ClassScores
@@ -110,6 +111,10 @@ class Segmentation(OneClass, PerPixel):
     def image_format(self) -> ImageFormat:
         is_colour = self.labels.encoding == "colour"
         return ImageFormat(self.labels.dtype, 3 if is_colour else 1, self._nodata(), self.labels.palette, is_colour)
+
+    def constants(self) -> Arrays:
+        """With each class's value or colour in a mask."""
+        return super().constants() | {"class_values": self.labels.decode(np.arange(self.outputs)).astype(np.int64)}
 
     def _nodata(self) -> int | None:
         """Never a value that means a class."""

@@ -1,6 +1,7 @@
 """Everything that the chief writes while a run lasts."""
 
 import contextlib
+import time
 from typing import Any
 
 from runner.data.splitting import Splits
@@ -23,8 +24,17 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
     """Marks the run as running; on leaving, as finished, interrupted or failed."""
 
     def __init__(
-        self, folder: RunFolder, job: Ready, plan: Plan, splits: Splits, mirror: Mirror | None, progress: Progress
+        self,
+        folder: RunFolder,
+        job: Ready,
+        plan: Plan,
+        splits: Splits,
+        mirror: Mirror | None,
+        progress: Progress,
+        began: float,
     ) -> None:
+        """`began` is when this attempt did, on the monotonic clock."""
+        self._began = began - folder.read_if_sound(names.RESULT).get("seconds", 0)
         self.folder, self._progress, self._keep = folder, progress, job.config.train.keep_checkpoints
         self._tracking = LiveTracking(mirror, progress)
         self.result: dict[str, Any] = {
@@ -32,6 +42,7 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
             "status": "running",
             "epochs": plan.epochs,
             "steps": folder.read_if_sound(names.RESULT).get("steps", 0),
+            "seconds": self._seconds,
             "mlflow_run_id": folder.read_if_sound(names.RESULT).get("mlflow_run_id"),
             "weights_sha256": None,
             "evaluated": {},
@@ -50,8 +61,13 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
         self._tracking.start(folder)
         self._note_mlflow_run()
 
+    @property
+    def _seconds(self) -> float:
+        """Over all attempts."""
+        return round(time.monotonic() - self._began, 1)
+
     def _update(self, **values: Any) -> None:
-        self.result |= values
+        self.result |= values | {"seconds": self._seconds}
         self.folder.write(names.RESULT, self.result)
 
     def _note_mlflow_run(self) -> None:

@@ -62,6 +62,8 @@ def finish(
         "resolution": RESOLUTION,
         "evaluated": assessment.evaluated,
         "metrics": {"train/loss": loop_state.train_loss} | metrics,
+        "intervals": assessment.intervals,
+        "units": assessment.units,
         "baseline": assessment.as_json()["baseline"],
         "verdict": [finding.as_json() for finding in judged],
     }
@@ -105,7 +107,7 @@ def _score_unchanged(
             break
         else:
             try:
-                assessment.add(split, samples, objective, progress)
+                assessment.add(split, samples, objective, progress, job.config.data.split if split == "test" else None)
             except BadFile:
                 if not changed_since_survey(samples, job.request):
                     raise

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import threading
+import time
 from pathlib import Path
 
 from runner.config.validate import cache_dir
@@ -31,6 +32,7 @@ from runner.workflow.train.start import Start, agree_on_start
 
 
 def train(job: Ready, engine: Engine, group: ProcessGroup, fresh: bool, progress: Progress) -> RunFolder:
+    began = time.monotonic()
     with contextlib.ExitStack() as stack, group.together():
         stop = stack.enter_context(stop_requests())
         start, mirror = agree_on_start(job, group, fresh, stack, progress)
@@ -57,7 +59,8 @@ def train(job: Ready, engine: Engine, group: ProcessGroup, fresh: bool, progress
         trainer = engine.trainer(step, group)
         recorder: Recorder = NoRecorder()
         if group.is_chief:
-            recorder = recording = stack.enter_context(RunRecorder(start.folder, job, plan, splits, mirror, progress))
+            recording = RunRecorder(start.folder, job, plan, splits, mirror, progress, began)
+            recorder = stack.enter_context(recording)
         last = _run_loop(job, start, engine, trainer, group, loaders, recorder, progress, stop)
         if group.is_chief:
             del loaders, trainer, tokens_of  # scoring reads the source files, so records in memory can go

@@ -1,0 +1,86 @@
+"""`runner completion`: the shell asks the runner itself, so the words offered are always those of this version."""
+
+from argparse import Namespace
+
+from runner.cli.arguments import build_parser
+from runner.cli.output import Console
+
+# Where nothing is offered, each shell completes file names.
+_BASH = """\
+_runner() {
+  local IFS=$'\\n' line=${COMP_LINE:0:COMP_POINT}
+  COMPREPLY=($(runner complete "$line" 2>/dev/null))
+  # To bash, what follows = is a word of its own.
+  if [[ ${line##* } == *=* && $COMP_WORDBREAKS == *=* ]]; then COMPREPLY=("${COMPREPLY[@]#*=}"); fi
+  if [[ ${COMPREPLY[0]} == *[.=] ]]; then compopt -o nospace; fi
+}
+complete -o default -F _runner runner"""
+_ZSH = """\
+_runner() {
+  local -a found=(${(f)"$(runner complete "$LBUFFER" 2>/dev/null)"})
+  if (( $#found )); then
+    compadd -S '' -- ${(M)found:#*[.=]}
+    compadd -- ${found:#*[.=]}
+  else
+    compset -P '*='
+    _files
+  fi
+}
+compdef _runner runner"""
+_FISH = """complete -c runner -a '(runner complete (commandline --current-process --cut-at-cursor) 2>/dev/null)'"""
+
+
+def script(arguments: Namespace, console: Console) -> None:
+    console.say({"bash": _BASH, "zsh": _ZSH, "fish": _FISH}[arguments.shell])
+
+
+def complete(arguments: Namespace, console: Console) -> None:
+    for word in candidates(arguments.line):
+        console.say(word)
+
+
+def candidates(line: str) -> list[str]:
+    """For the last word of a command line, which is empty after a space."""
+    words = line.split()[1:]
+    if line.endswith(" ") or not words:
+        words.append("")
+    *before, word = words
+    commands = {name: parser for name, parser in build_parser()[1].items() if parser.description}
+    if not before:
+        return _starting_with(word, list(commands))
+    if before[0] not in commands:
+        return []
+    actions = commands[before[0]]._actions  # argparse has no public list of them
+    flags = {flag: action for action in actions for flag in action.option_strings}
+    if before[-1] in flags and flags[before[-1]].nargs != 0:
+        return _starting_with(word, list(flags[before[-1]].choices or ()))
+    if word.startswith("-"):
+        return _starting_with(word, [flag for flag in flags if flag.startswith("--")])
+    positional = [action for action in actions if not action.option_strings]
+    # A command's first word is mostly a file, whose name the shell completes if no key begins like it.
+    if any("key=value" in str(action.metavar) for action in positional) and (word or len(before) > 1):
+        return _overrides(word)
+    return _starting_with(word, [choice for action in positional for choice in action.choices or ()])
+
+
+def _overrides(word: str) -> list[str]:
+    """The keys one level at a time, and then the values that a key can take."""
+    from runner.config import keys
+    from runner.config.search_path import CONF
+    from runner.config.validate import named_values
+    from runner.tasks import TASKS
+
+    key, equals, _ = word.partition("=")
+    if not equals:
+        level = [name for name in keys.FIELDS if name.rpartition(".")[0] == key.rpartition(".")[0]]
+        offered = [name + ("=" if name in keys.LEAVES else ".") for name in level]
+        return _starting_with(word, offered + [f"{name}=" for name in level if name in keys.GROUPS])
+    if key.removesuffix(".kind") in keys.GROUPS:
+        values = sorted(file.stem for file in (CONF / key.removesuffix(".kind")).glob("*.yaml"))
+    else:
+        values = list(TASKS) if key == "task" else named_values(key)
+    return _starting_with(word, [f"{key}={value}" for value in values])
+
+
+def _starting_with(start: str, words: list[str]) -> list[str]:
+    return [word for word in words if word.startswith(start)]

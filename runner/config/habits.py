@@ -1,0 +1,80 @@
+"""What users of Hydra write. Each of these works, or names the runner's key for the same thing."""
+
+import datetime
+import os
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from runner.config import keys
+from runner.findings import Finding
+
+IN_PLACE_OF = {
+    "hydra.run.dir": "set output.dir",
+    "hydra.sweep.dir": "set output.dir",
+    "hydra.job.name": "set name",
+    "hydra/launcher": "use `runner submit` with submit=slurm, kubernetes or cloud_tpu; on one machine, sweep.parallel",
+    "hydra/sweeper": "use `runner sweep`, which searches with Optuna",
+    "hydra.launcher": "use the keys of `submit`; on one machine, sweep.parallel",
+    "hydra.sweeper": "use the keys of `sweep`, such as sweep.params and sweep.trials",
+    "hydra.mode": "add -m to `runner train`",
+}
+_TARGET = "_target_"
+_OF_HYDRA_ITSELF = ("_partial_", "_convert_", "_recursive_")
+_COMPONENT_KEYS = ("transforms", "train.loss", "train.metrics", "train.callbacks")
+
+
+def without_effect(key: str) -> Finding | None:
+    """For a key of Hydra's own. Those about its logging and working directory need nothing in their place."""
+    for habit, fix in IN_PLACE_OF.items():
+        if key == habit or key.startswith(f"{habit}."):
+            return Finding("key-unused", "warning", f"{habit} has no effect here", fix)
+    return None
+
+
+def spell_out_targets(tree: keys.Tree) -> None:
+    """`{_target_: f, width: 2}` names an object of the user's, and its keywords."""
+    model = tree.get("model")
+    if isinstance(model, dict) and _TARGET in model:
+        # Beside a builder only these have a meaning of their own, so `filters` and the like are its keywords.
+        own = {name: model.pop(name) for name in ("kind", "args") if name in model}
+        name, args = _as_call(model)
+        model.clear()
+        model.update(own | {"builder": name, "args": args | own.get("args", {})})
+    for key in _COMPONENT_KEYS:
+        if isinstance(value := keys.get(tree, key), list):
+            keys.put(tree, key, list(map(_as_component, value)))
+        elif value:
+            keys.put(tree, key, _as_component(value))
+
+
+def _as_component(value: Any) -> Any:
+    if not (isinstance(value, dict) and _TARGET in value):
+        return value
+    name, args = _as_call(value)
+    return {"name": name, "args": args}
+
+
+def _as_call(block: keys.Tree) -> tuple[Any, keys.Tree]:
+    return block[_TARGET], {name: value for name, value in block.items() if name not in (_TARGET, *_OF_HYDRA_ITSELF)}
+
+
+def resolved(tree: keys.Tree, now: datetime.datetime) -> Any:
+    """With Hydra's resolvers. They are global, so a caller that is itself a Hydra app keeps its own."""
+    ours = {"now": now.strftime, "hydra": lambda key: _of_hydra(key, tree)}
+    added = [name for name in ours if not OmegaConf.has_resolver(name)]
+    for name in added:
+        OmegaConf.register_new_resolver(name, ours[name])
+    try:
+        return OmegaConf.to_container(OmegaConf.create(tree), resolve=True)
+    finally:
+        for name in added:
+            OmegaConf.clear_resolver(name)
+
+
+def _of_hydra(key: str, tree: keys.Tree) -> Any:
+    if key == "runtime.cwd":
+        return os.getcwd()
+    if key == "job.name" and "${" not in str(tree.get("name")):
+        return tree.get("name") or "job"
+    raise ValueError(f"${{hydra:{key}}} does not exist here. The run's folder is output.dir, and its name is name.")

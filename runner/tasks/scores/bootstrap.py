@@ -1,0 +1,27 @@
+"""How far a score could be from that on other data of the same kind: a percentile bootstrap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from runner.tasks.scores import Scores
+
+CONFIDENCE = 0.95
+FEWEST_UNITS = 5  # with fewer, the interval would be far too narrow
+_MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
+_MOST_VALUES_DRAWN = 50_000_000  # keeps a large split to seconds
+
+
+def intervals(scores: Scores, units: Sequence[int], outputs: int) -> dict[str, tuple[float, float]]:
+    """By metric. `units` numbers each sample's unit from 0, and a unit's samples are drawn together."""
+    count, metrics_of = max(units) + 1, scores.resampler()
+    if metrics_of is None or count < FEWEST_UNITS:
+        return {}
+    rng, unit_of, found = np.random.default_rng(0), np.array(units), defaultdict(list)
+    for _ in range(np.clip(_MOST_VALUES_DRAWN // (len(units) * outputs), _FEWEST_DRAWS, _MOST_DRAWS)):
+        drawn = np.bincount(rng.integers(count, size=count), minlength=count)
+        for name, value in metrics_of(drawn[unit_of]).items():
+            found[name].append(value)
+    ends = {name: np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]) for name, values in found.items()}
+    return {name: (float(low), float(high)) for name, (low, high) in ends.items() if np.isfinite([low, high]).all()}

@@ -1,0 +1,155 @@
+"""`runner compare`: what differs between runs, beside what they scored. It reads only their folders."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from runner.config import keys, stored
+from runner.config.schema.base import trait
+from runner.findings import Findings
+from runner.plan.types import Plan
+from runner.runs import journal
+from runner.runs.folder import IDENTITY, METRICS, RESULT, RunFolder
+from runner.runs.repeats import Spread, is_repeat_key
+
+DATA, CODE = "data.fingerprint", "code"
+_CODE_FINGERPRINT = re.compile(r"\w+@[0-9a-f]{12}")
+_ALSO_COMPARED = ("train.epochs", "device.kind", "device.type", "device.precision", "device.engine", "device.replicas")
+# What `auto` gives for these depends on the machine, so they can differ between runs of the very same job.
+_DEPEND_ON_THE_MACHINE = ("model.encoder", "train.preset", "device.kind")
+
+
+class Compared(NamedTuple):
+    dir: str
+    status: str
+    values: dict[str, Any]  # of the keys that differ
+    metrics: dict[str, float]
+    intervals: dict[str, list[float]]
+    seconds: float | None
+
+
+class Repeated(NamedTuple):
+    """Runs that differ only in fold or seed."""
+
+    values: dict[str, Any]
+    runs: list[str]
+    metrics: dict[str, Spread]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    keys: list[str]
+    metrics: list[str]  # the ones to show: what picked the best weights, on validation and on the test
+    runs: list[Compared]
+    settings: list[Repeated]  # empty if there are no repeats
+    same_samples: dict[str, bool]  # by split
+    findings: Findings
+
+
+def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
+    plans, findings = [folder.plan() for folder in folders], Findings()
+    declared = [_declared(folder, plan) for folder, plan in zip(folders, plans, strict=True)]
+    names = dict.fromkeys(key for each in declared for key in each)
+    differing = [key for key in names if len({json.dumps(each.get(key)) for each in declared}) > 1]
+    runs = []
+    for folder, plan, own in zip(folders, plans, declared, strict=True):
+        result, decided = folder.finished_result(), _decided(plan)
+        values = {key: decided.get(key, "auto") if own.get(key) == "auto" else own.get(key) for key in differing}
+        figures = result.get("metrics", {}), result.get("intervals", {}), _seconds(folder)
+        runs.append(Compared(str(folder), folder.status or "unknown", values, *figures))
+    if unscored := [each.dir for each in runs if not each.metrics]:
+        findings.warn("run-unfinished", "some runs have no scores yet", "finish them with `runner train`", unscored)
+    wanted = (f"{split}/{_ranking_metric(plan)}" for plan in plans for split in ("val", "test"))
+    metrics = [key for key in dict.fromkeys(wanted) if any(key in each.metrics for each in runs)]
+    settings = [{key: own.get(key) for key in differing if not is_repeat_key(key)} for own in declared]
+    same = _judge_samples(folders, plans, settings, findings)
+    return Comparison(differing, metrics, runs, _repeated(runs, settings), same, findings)
+
+
+def _ranking_metric(plan: Plan) -> str:
+    return plan.objective.monitor.partition("/")[2]
+
+
+def _declared(folder: RunFolder, plan: Plan) -> dict[str, Any]:
+    """The keys that decide what is trained, with the data and the user's code named by their content."""
+    tree, decided = stored.complete(folder.config()), _decided(plan)
+    found = {}
+    for key, field in keys.LEAVES.items():
+        counts = all(trait(keys.FIELDS[each], "identity") for each in (key, key.partition(".")[0]))
+        if key in _ALSO_COMPARED or (counts and trait(field, "read") != "path"):
+            found[key] = keys.get(tree, key)
+    found |= {key: decided[key] for key in _DEPEND_ON_THE_MACHINE}
+    found["train.init_from"] = tree["train"]["init_from"]
+    identity = json.dumps(folder.read_if_sound(IDENTITY).get("keys", {}))
+    return found | {
+        DATA: plan.fingerprint[:8],
+        CODE: " ".join(sorted(set(_CODE_FINGERPRINT.findall(identity)))) or None,
+    }
+
+
+def _decided(plan: Plan) -> dict[str, Any]:
+    """What `auto` gave, for the keys that the plan holds under their own names."""
+    parts = plan.model_dump(mode="json", include={"model", "optimizer", "device", "augment"})
+    others = {"train.epochs": plan.epochs, "train.preset": plan.preset, "train.steps_per_epoch": plan.steps_per_epoch}
+    others |= {"batch.size": plan.batch_size, "data.size": list(plan.geometry.size), "data.normalize": plan.normalize}
+    return keys.flatten(parts) | others
+
+
+def _seconds(folder: RunFolder) -> float | None:
+    """A run of release 0.1.0 has only the times of its first and last step."""
+    if seconds := folder.read_if_sound(RESULT).get("seconds"):
+        return float(seconds)
+    entries, _ = journal.read_entries(folder.path / METRICS)
+    return (entries[-1]["time"] - entries[0]["time"]) / 1000 if entries else None
+
+
+def _judge_samples(
+    folders: Sequence[RunFolder], plans: Sequence[Plan], settings: Sequence[dict[str, Any]], findings: Findings
+) -> dict[str, bool]:
+    """Folds differ in their samples by design, which is sound if every setting had the same folds."""
+    same = {}
+    for split in ("val", "test"):
+        knows_targets = all(folder.target_digests(split) for folder in folders)  # release 0.1.0 kept none
+        scored = [_scored(folder, split, knows_targets) for folder in folders]
+        same[split] = len(set(scored)) == 1
+        by_setting: dict[str, set[frozenset[tuple[str, str]]]] = {}
+        for setting, samples in zip(settings, scored, strict=True):
+            by_setting.setdefault(json.dumps(setting), set()).add(samples)
+        if len(set(map(frozenset, by_setting.values()))) > 1:
+            message = f"the runs were scored on different {split} samples or targets, so those scores do not compare"
+            shared = [
+                f"{folder}: {len(samples & scored[0]):,} of its {len(samples):,} are those of the first run"
+                for folder, samples in zip(folders[1:], scored[1:], strict=True)
+                if samples != scored[0]
+            ]
+            findings.warn("samples-differ", message, "score them all on one set with `runner evaluate`", shared)
+        elif not same[split]:
+            findings.note(
+                "samples-differ", f"the repeats were scored on different {split} samples, so compare their means"
+            )
+    if len({(plan.task, plan.targets.output_names) for plan in plans}) > 1:
+        findings.warn("samples-differ", "the runs differ in their task or classes, so their scores do not compare")
+    return same
+
+
+def _scored(folder: RunFolder, split: str, with_targets: bool) -> frozenset[tuple[str, str]]:
+    targets = folder.target_digests(split) if with_targets else {}
+    return frozenset((digest, targets.get(sample, "")) for sample, digest in folder.split(split).items())
+
+
+def _repeated(runs: Sequence[Compared], settings: Sequence[dict[str, Any]]) -> list[Repeated]:
+    groups: dict[str, list[Compared]] = {}
+    for run, setting in zip(runs, settings, strict=True):
+        if run.metrics:
+            groups.setdefault(json.dumps(setting), []).append(run)
+    if all(len(group) == 1 for group in groups.values()):
+        return []
+    found = []
+    for group in groups.values():
+        shared = [key for key in group[0].metrics if all(key in each.metrics for each in group)]
+        spreads = {key: Spread.of([each.metrics[key] for each in group]) for key in shared}
+        values = {key: value for key, value in group[0].values.items() if not is_repeat_key(key)}
+        found.append(Repeated(values, [each.dir for each in group], spreads))
+    return found

@@ -1,0 +1,60 @@
+"""What the preview and the report draw."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from runner.cli.main import run as run_command
+from runner.reporting import pictures
+from runner.reporting.report import write_report
+from tests.support import quick, save, scene, write_pairs
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The pixels of the first two pictures of a preview: an input and its target."""
+
+    def preview(*words):
+        figures = []
+        monkeypatch.setattr(pictures, "save", lambda figure, _: figures.append(figure))
+        assert run_command(["preview", *words, "augment=none"]) == 0
+        return [np.asarray(axes.images[0].get_array()) for axes in figures[0].axes if axes.images][:2]
+
+    return preview
+
+
+@pytest.mark.parametrize("normalize", ["auto", "minmax"])
+def test_a_denoising_preview_draws_input_and_target_on_one_scale(shown, normalize):
+    for index in range(10):
+        clean = scene(index)[0] // 2 + 40 + 5 * index
+        save(f"clean/{index}.png", clean)
+        clean[0, 0] = 255  # which would darken an input that is stretched by itself
+        save(f"noisy/{index}.png", clean)
+    noisy, target = shown(
+        "task=image_to_image", "data.images=noisy", "data.targets=clean", f"data.normalize={normalize}"
+    )
+    np.testing.assert_allclose(noisy[1:], target[1:], atol=1e-5)
+
+
+def test_the_preview_shows_the_bands_that_are_asked_for(shown, capsys):
+    job = [*write_pairs(bands=5), "data.bands=[1,4,2,3]"]
+    usual, turned, single = (shown(*job, *more)[0] for more in ([], ["--bands", "2,4,1"], ["--bands", "3"]))
+    np.testing.assert_allclose(turned, usual[..., ::-1])
+    assert np.ptp(single, axis=-1).max() == 0 and not np.allclose(single[..., 0], usual[..., 0], atol=0.05)
+    assert run_command(["preview", *job, "--bands", "0"]) == 2 and "Choose from 1, 4, 2, 3" in capsys.readouterr().err
+
+
+def test_the_report_has_four_decimals_and_a_bar_for_each_class():
+    rows = [{"class": name, "support": 9, "iou": iou} for name, iou in (("a", 0.5), ("b", 0.123456), ("c", None))]
+    scores = {"evaluated": {"test": 6}, "metrics": {"test/miou": 1.0}, "baseline": {"name": "", "metrics": {}}}
+    scores |= {
+        "intervals": {"test/miou": (0.9, 1.0)},
+        "units": {"test": 5},
+        "details": {"test": {"per_class": rows, "worst": []}},
+    }
+    write_report(Path("report.html"), "run", quick(*write_pairs(classes=3)).plan, [], scores, {})
+    page = Path("report.html").read_text()
+    assert re.findall(r">(\d\.\d+)<", page)[:5] == ["1.0000", "0.9000", "1.0000", "0.5000", "0.1235"]
+    assert re.findall(r"width: ([\d.]+)%\"", page) == ["50.0", "12.3", "0"] and "over 5 groups" in page
