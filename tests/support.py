@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import socket
 import subprocess
@@ -80,8 +81,10 @@ def write_classes(folder="classes", count=10, names=("cat", "dog", "fox"), size=
 
 
 def quick(*overrides, job=None):
-    """The job, checked without TensorFlow."""
-    return runner.load(job, overrides, quick=True)
+    """The job, checked without TensorFlow. Any job may have to go to a child process, so each is pickled."""
+    loaded = runner.load(job, overrides, quick=True)
+    pickle.dumps(loaded._checked)
+    return loaded
 
 
 def finding(findings, code):

@@ -127,7 +127,7 @@ def test_a_grid_ranks_settings_by_their_mean_over_the_folds():
         "0.011,0.9067,0.0071,2 of 3,2 5 8",
     ]
     best = runner.load(study.folder / "best.yaml", quick=True)._checked.config
-    assert (best.optimizer.lr, best.data.split.fold) == (0.01, 0)
+    assert (best.optimizer.lr, best.data.split.fold) == (0.01, 0) and study.best().number == 1
 
 
 def test_a_search_runs_every_fold_of_each_setting_across_restarts_and_learns_from_the_means():
@@ -151,9 +151,24 @@ def test_a_search_over_few_settings_ends_and_an_older_one_goes_on_as_it_began():
     for has_repeats, most in ((True, 4), (False, 3)):
         with open_study(sweep, fresh=True) as study:
             study.remember(has_repeats=has_repeats)
+        with open_study(sweep, fresh=False) as study:
             for number, _ in study.to_run(sweep):
                 study.record(number, "finished", 1.0)
             assert most - (not has_repeats) <= len(study.ranked()) <= most
+            assert len(study.ranked_settings()) == (2 if has_repeats else len(study.ranked()))
+
+
+def test_a_search_over_very_many_seeds_draws_them_and_ranks_single_trials():
+    sweep = searching(*write_classes(), "seed=int(interval(0,100000))", "model.filters=8,16", "sweep.trials=3")
+    with open_study(sweep, fresh=False) as study:
+        for number, _ in study.to_run(sweep):
+            study.record(number, "finished", 0.5 + number / 10)
+    assert [each.number for each in study.ranked()] == [2, 1, 0] and study.best().number == 2
+
+
+def test_a_sweep_on_a_slice_of_several_hosts_is_refused():
+    with pytest.raises(runner.JobError, match="several hosts"):
+        searching(*write_classes(count=40), "device.type=v6e-16", "batch.size=16", "model.filters=8,16")
 
 
 def test_parallel_trials_get_gpus_of_their_own():

@@ -16,8 +16,8 @@ from runner.workflow.compare import Comparison, compare_runs
 
 
 def compare(arguments: Namespace, console: Console) -> None:
-    locations = dict.fromkeys(each for given in arguments.runs for each in _runs_at(given))
-    found = compare_runs([RunFolder.existing(each) for each in locations])
+    folders = [RunFolder.existing(each) for given in arguments.runs for each in _runs_at(given)]
+    found = compare_runs(list({folder.path.resolve(): folder for folder in folders}.values()))
     metrics = _metrics(found, arguments.metric)
     if arguments.json:
         console.emit(_as_json(found, metrics))
@@ -39,10 +39,11 @@ def compare(arguments: Namespace, console: Console) -> None:
 
 
 def _runs_at(location: str) -> list[str]:
-    """A folder that holds runs, such as a sweep's, stands for them."""
+    """A folder that holds runs, or sweeps of them, stands for them."""
     if Path(location, PLAN).exists() or not os.path.isdir(location):
         return [location]
-    return sorted((str(plan.parent) for plan in Path(location).glob(f"*/{PLAN}")), key=natural_order) or [location]
+    plans = [*Path(location).glob(f"*/{PLAN}"), *Path(location).glob(f"*/trial-*/{PLAN}")]
+    return sorted((str(plan.parent) for plan in plans), key=natural_order) or [location]
 
 
 def _metrics(found: Comparison, wanted: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """`runner completion`: the shell asks the runner itself, so the words offered are always those of this version."""
 
+import glob
 from argparse import Namespace
+from pathlib import Path
 
 from runner.cli.arguments import build_parser
 from runner.cli.output import Console
@@ -12,15 +14,15 @@ _runner() {
   COMPREPLY=($(runner complete "$line" 2>/dev/null))
   # To bash, what follows = is a word of its own.
   if [[ ${line##* } == *=* && $COMP_WORDBREAKS == *=* ]]; then COMPREPLY=("${COMPREPLY[@]#*=}"); fi
-  if [[ ${COMPREPLY[0]} == *[.=] ]]; then compopt -o nospace; fi
+  if [[ ${COMPREPLY[0]} == *[.=/] ]]; then compopt -o nospace; fi
 }
 complete -o default -F _runner runner"""
 _ZSH = """\
 _runner() {
   local -a found=(${(f)"$(runner complete "$LBUFFER" 2>/dev/null)"})
   if (( $#found )); then
-    compadd -S '' -- ${(M)found:#*[.=]}
-    compadd -- ${found:#*[.=]}
+    compadd -S '' -- ${(M)found:#*[.=/]}
+    compadd -- ${found:#*[.=/]}
   else
     compset -P '*='
     _files
@@ -57,9 +59,12 @@ def candidates(line: str) -> list[str]:
     if word.startswith("-"):
         return _starting_with(word, [flag for flag in flags if flag.startswith("--")])
     positional = [action for action in actions if not action.option_strings]
-    # A command's first word is mostly a file, whose name the shell completes if no key begins like it.
     if any("key=value" in str(action.metavar) for action in positional) and (word or len(before) > 1):
-        return _overrides(word)
+        offered = _overrides(word)
+        # The first word is mostly a file. The shell completes those itself only if nothing is offered.
+        if offered and len(before) == 1:
+            offered += [path.name + ("/" if path.is_dir() else "") for path in Path().glob(f"{glob.escape(word)}*")]
+        return offered
     return _starting_with(word, [choice for action in positional for choice in action.choices or ()])
 
 

@@ -22,8 +22,8 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
     console.findings(sweep.example.findings)
     with open_study(sweep, arguments.fresh) as study, summary.parent_run(sweep, study, console) as parent:
         trials = ("" if is_grid else "up to ") + counted(sweep.trials, "trial")
-        if sweep.repeats and not is_grid:
-            trials = f"up to {counted(sweep.trials, 'setting')} of {counted(len(sweep.repeats), 'trial')} each"
+        if study.repeats and not is_grid:
+            trials = f"up to {counted(sweep.trials, 'setting')} of {counted(len(study.repeats), 'trial')} each"
         console.say(f"{trials} in {study.folder}, ranked by {sweep.metric}")
         run_trials(sweep, study, parent, console)
         summary.write_summary(sweep, study)
@@ -32,8 +32,8 @@ def search(arguments: Namespace, console: Console, is_grid: bool = False) -> Non
     if outcomes[0].state != "finished":
         raise TrainingFailed(f"no trial finished; each has a {LOG} in {study.folder}")
     settings = study.ranked_settings()
-    if sweep.repeats:
-        console.say(f"over {' and '.join(sweep.repeats[0])}, by the mean:")
+    if study.repeats:
+        console.say(f"over {' and '.join(study.repeats[0])}, by the mean:")
         rows = [[*settings[0].values, sweep.metric, "finished"]]
         rows += [
             [*each.values.values(), str(each.spread or "–"), f"{len(each.scores)} of {len(each.trials)}"]

@@ -52,6 +52,7 @@ def compose(
         message = " ".join(str(error.__cause__ or error).split("\n\n")[0].split()[:60])
         raise refusal("config-compose", message, "correct that key, `defaults` entry or ${…}") from error
     search.spell_out(tree, file.parent if file else Path.cwd())
+    habits.gather_keywords(tree)
     kinds.infer(tree)
     return tree
 
@@ -73,8 +74,9 @@ def _apply(tree: keys.Tree, parsed: list[overrides.Override], search: SearchPath
             continue
         layer: keys.Tree = {}
         keys.put(layer, each.key, each.value)
+        habits.name_builder(layer)
         locations.anchor(layer, Path.cwd())
-        if each.key in keys.FIELDS and isinstance(each.value, dict):
+        if each.key == "model._target_" or (each.key in keys.FIELDS and isinstance(each.value, dict)):
             _merge(tree, layer)
         else:
             keys.put(tree, each.key, keys.get(layer, each.key))

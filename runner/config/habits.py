@@ -20,6 +20,7 @@ IN_PLACE_OF = {
     "hydra.mode": "add -m to `runner train`",
 }
 _TARGET = "_target_"
+_HAS_KEYWORDS = "_has_keywords_"  # marks a model block whose other keys are for its builder
 _OF_HYDRA_ITSELF = ("_partial_", "_convert_", "_recursive_")
 _COMPONENT_KEYS = ("transforms", "train.loss", "train.metrics", "train.callbacks")
 
@@ -34,13 +35,7 @@ def without_effect(key: str) -> Finding | None:
 
 def spell_out_targets(tree: keys.Tree) -> None:
     """`{_target_: f, width: 2}` names an object of the user's, and its keywords."""
-    model = tree.get("model")
-    if isinstance(model, dict) and _TARGET in model:
-        # Beside a builder only these have a meaning of their own, so `filters` and the like are its keywords.
-        own = {name: model.pop(name) for name in ("kind", "args") if name in model}
-        name, args = _as_call(model)
-        model.clear()
-        model.update(own | {"builder": name, "args": args | own.get("args", {})})
+    name_builder(tree)
     for key in _COMPONENT_KEYS:
         if isinstance(value := keys.get(tree, key), list):
             keys.put(tree, key, list(map(_as_component, value)))
@@ -48,15 +43,30 @@ def spell_out_targets(tree: keys.Tree) -> None:
             keys.put(tree, key, _as_component(value))
 
 
+def name_builder(tree: keys.Tree) -> None:
+    """The keywords stay where they were written until `gather_keywords`, so that overrides and ${…} find them."""
+    model = tree.get("model")
+    if isinstance(model, dict) and _TARGET in model:
+        model.update({"builder": model.pop(_TARGET), _HAS_KEYWORDS: True})
+
+
+def gather_keywords(tree: keys.Tree) -> None:
+    model = tree.get("model")
+    if isinstance(model, dict) and model.pop(_HAS_KEYWORDS, False):
+        # Beside a builder only these have a meaning of their own, so `filters` and the like are its keywords.
+        own = {name: model.pop(name) for name in ("kind", "builder", "args") if name in model}
+        args = own.get("args") or {}
+        tree["model"] = own | {"args": _keywords(model) | args if isinstance(args, dict) else args}
+
+
 def _as_component(value: Any) -> Any:
     if not (isinstance(value, dict) and _TARGET in value):
         return value
-    name, args = _as_call(value)
-    return {"name": name, "args": args}
+    return {"name": value[_TARGET], "args": _keywords(value)}
 
 
-def _as_call(block: keys.Tree) -> tuple[Any, keys.Tree]:
-    return block[_TARGET], {name: value for name, value in block.items() if name not in (_TARGET, *_OF_HYDRA_ITSELF)}
+def _keywords(block: keys.Tree) -> keys.Tree:
+    return {name: value for name, value in block.items() if name not in (_TARGET, *_OF_HYDRA_ITSELF)}
 
 
 def resolved(tree: keys.Tree, now: datetime.datetime) -> Any:

@@ -16,6 +16,8 @@ from runner.data.sample import Drawing, file_stamp
 from runner.support.storage import digest
 
 _IN_PIXELS = Placement((1, 0, 0, 0, 1, 0))  # of an image that is not on the map
+_INDEXING = threading.Lock()  # not in each set, which has to be pickled for a job that runs in a child process
+_DRAWING = threading.Lock()  # rasterio changes the process's warning filters while it draws
 
 
 class PolygonSet:
@@ -26,7 +28,6 @@ class PolygonSet:
         self.values = np.concatenate([np.zeros(0, np.int32), *values])
         self.digest = digest(self.values.tolist())
         self._indexes: dict[Crs, Any] = {}
-        self._lock = threading.Lock()
 
     def within(self, placement: Placement | None, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """The polygons whose boxes meet the window, in the placement's system and largest first; and their values."""
@@ -43,7 +44,7 @@ class PolygonSet:
     def _index(self, crs: Crs) -> Any:
         import shapely
 
-        with self._lock:
+        with _INDEXING:
             if crs not in self._indexes:
                 moved = [
                     shapely.transform(layer.polygons, functools.partial(_finite_in, source=layer.crs, target=crs))
@@ -84,6 +85,3 @@ class MapMask(Drawing):
             return mask[..., None]
 
         return Raster(grid.height, grid.width, 1, dtype, decode)
-
-
-_DRAWING = threading.Lock()  # rasterio changes the process's warning filters while it draws

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from dataclasses import replace
 
 from runner.data.formats.images import is_tiff
@@ -99,6 +100,14 @@ def by_block(samples: list[Sample], side: int, request: Request) -> list[Sample]
             for left, width in _cuts(size[1], side)
         ]
     return result
+
+
+def scene_and_corner(sample_id: str, side: int) -> tuple[str, tuple[int, int]]:
+    """Reads an id that `by_block` gave. With a side of 0, the sample is a whole scene."""
+    block = re.fullmatch(r"(.*)#([0-9]+),([0-9]+)", sample_id, re.DOTALL)
+    if side and block:
+        return block[1], (int(block[2]), int(block[3]))
+    return sample_id, (0, 0)
 
 
 def _cuts(length: int, side: int) -> list[tuple[int, int]]:

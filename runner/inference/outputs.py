@@ -18,7 +18,7 @@ from runner.data.raster import Raster
 from runner.data.sample import File, Sample
 from runner.inference import signing
 from runner.inference.ensemble import Ensemble
-from runner.inference.polygons import Outlining, PolygonWriter
+from runner.inference.polygons import Outlining, PolygonWriter, placement_for
 from runner.inference.writing import ImageWriter, Style, png_can_hold
 from runner.support import storage
 from runner.tasks.per_image import PerImage
@@ -39,6 +39,7 @@ class Wanted:
 class Writer(abc.ABC):
     header: tuple[str, ...]  # of the table, after the image's column; empty if there is no table
     files: list[Path]  # all that it will write
+    unplaced: Sequence[str] = ()  # each input whose polygons are not where a GIS expects them, with the reason
 
     @abc.abstractmethod
     def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
@@ -76,6 +77,7 @@ class _Images(Writer):
         self._paths = _output_paths(samples, out, fits_png, by_stem=bool(wanted.polygons or wanted.probabilities))
         self.header = ("class", "rle") if wanted.run_lengths else ()
         self.files = list(self._paths.values())
+        self.unplaced: list[str] = []
         if wanted.probabilities:
             self.files += map(_probabilities_path, self._paths.values())
         if wanted.polygons:
@@ -105,7 +107,10 @@ class _Images(Writer):
         if chances:
             chances.finish(Style(rasters[0], np.nan if has_gaps else None))
         if outlines:
-            outlines.finish(rasters[0].placement)
+            placement, reason = placement_for(rasters[0])
+            if reason:
+                self.unplaced.append(f"{sample.name}: {reason}")
+            outlines.finish(placement)
             signing.sign_beside(outlines.path)
         if not ids:
             return []

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.data.placement import Placement, crs_name, geo_library, reprojected
-from runner.data.raster import BadFile
+from runner.data.placement import RPC, TIE_POINTS, Placement, crs_name, geo_library, reprojected
+from runner.data.raster import BadFile, Raster
 from runner.findings import choose_from, refusal
 from runner.support import storage
 from runner.support.parallel import chunks
@@ -121,6 +121,18 @@ class PolygonWriter:
         for outline, area, (_, index) in zip(shapely.orient_polygons(outlines), areas, traced, strict=True):
             properties = json.dumps({"class": names[index], "value": values[index], "pixels": int(area)})
             yield f'{{"type": "Feature", "properties": {properties}, "geometry": {shapely.to_geojson(outline)}}}'
+
+
+def placement_for(raster: Raster) -> tuple[Placement | None, str | None]:
+    """Where the polygons go, and the reason if a raster on the map cannot have them in longitude and latitude."""
+    placement = raster.placement
+    if placement is None:
+        has_points = raster.camera_files or any(tag[0] in (TIE_POINTS, RPC) for tag in raster.geo_tags)
+        return None, "in pixels, as only control points or a camera model place it" if has_points else None
+    centre = placement.to_map(np.array([[raster.width / 2, raster.height / 2]]))
+    if np.isfinite(reprojected(centre, placement.crs, _WGS84)).all():
+        return placement, None
+    return placement._replace(crs=""), f"in its own units, as {crs_name(placement.crs)} has no longitude and latitude"
 
 
 def _on_map(corners: np.ndarray, placement: Placement) -> np.ndarray:

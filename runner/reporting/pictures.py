@@ -55,7 +55,7 @@ def _viewable(pixels: np.ndarray) -> np.ndarray:
 
 def _input(pixels: np.ndarray, task: PerPixel) -> np.ndarray:
     """An input that the target restores is drawn on the target's scale, or the two would differ in contrast."""
-    if task.is_like_input(pixels.shape[-1]):
+    if task.is_like_input(pixels.shape[-1]) and task.can_paint(_small(pixels)):
         painted = task.paint(_small(pixels))
         return painted if painted.ndim == 3 else np.stack([painted] * 3, axis=-1)
     return _viewable(pixels)

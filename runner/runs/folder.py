@@ -62,9 +62,10 @@ class RunFolder:
         if not os.path.isfile(folder.path / PLAN):
             if folder.has_trained:
                 raise folder.damage(PLAN, "it is missing")
-            raise refusal(
-                "run-missing", f"{location} is not a run folder", "give the folder that `runner train` printed"
-            )
+            fix = "give the folder that `runner train` printed"
+            if inside := sorted(folder.path.glob(f"*/{PLAN}")):
+                fix = f"name the runs in it that you mean, such as {location.rstrip('/')}/{inside[0].parent.name}"
+            raise refusal("run-missing", f"{location} is not a run folder", fix)
         return folder
 
     def __str__(self) -> str:

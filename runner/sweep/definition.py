@@ -17,6 +17,9 @@ from runner.sweep.template import Template, Values
 from runner.tasks.scores import MOST_PER_CLASS_METRICS
 from runner.workflow.check import Checked, check_quickly
 
+# A search over more folds and seeds than this, such as seed=int(interval(0,9999)), means one of them for each trial.
+_MOST_REPEATS = 50
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -34,9 +37,11 @@ class Sweep:
 
     @property
     def repeats(self) -> list[Values]:
-        """The folds and seeds with which each setting is run. Empty if the sweep varies neither."""
+        """The folds and seeds with which each setting is run. Empty if the sweep varies neither, or draws them."""
         axes = [axis for axis in self.axes if is_repeat_key(axis.key)]
-        return space.grid(axes) if axes else []
+        if not axes or (self.points is None and space.size_of(axes) > _MOST_REPEATS):
+            return []
+        return space.grid(axes)
 
     @property
     def config(self) -> JobConfig:
@@ -134,6 +139,9 @@ def _check_resources(example: Checked) -> None:
         raise refusal("sweep-resources", message, f"set sweep.parallel={max(available, 1)}")
     if example.machine.cluster.workers > 1:
         raise refusal("sweep-resources", "a sweep runs on one machine", "unset TF_CONFIG, or start one task")
+    if example.plan.device.workers > 1:
+        message = f"a sweep runs on one machine, and a {example.plan.device.type} has several hosts"
+        raise refusal("sweep-resources", message, "sweep on a TPU of one host, and train the best job on the slice")
     if storage.is_remote(output.dir or output.root):
         raise refusal("sweep-resources", "a sweep's study needs a disk, not a bucket", "set output.dir to a folder")
 

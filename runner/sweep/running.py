@@ -28,7 +28,7 @@ Running = dict[int, tuple[int, "subprocess.Popen[bytes]"]]  # slot → trial num
 
 def run_trials(sweep: Sweep, study: Study, parent_run: str | None, progress: Progress) -> None:
     # Among folds, pruning would stop the hard ones and flatter the mean.
-    study.remember(prune=sweep.config.sweep.prune and sweep.points is None and not sweep.repeats)
+    study.remember(prune=sweep.config.sweep.prune and sweep.points is None and not study.repeats)
     waiting, running = study.to_run(sweep), Running()
     with stop_requests() as stop:
         try:

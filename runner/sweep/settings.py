@@ -28,11 +28,11 @@ class Setting(NamedTuple):
         return {"values": self.values, **figures, "finished": len(self.scores), "trials": numbers}
 
 
-def ranked_settings(outcomes: Sequence["Outcome"], direction: str) -> list[Setting]:
+def ranked_settings(outcomes: Sequence["Outcome"], direction: str, has_repeats: bool) -> list[Setting]:
     """Best mean first. A setting that lacks some repeats comes after the others, as it may lack the hardest fold."""
     by_values: dict[tuple[tuple[str, str], ...], Setting] = {}
     for each in outcomes:
-        values = {key: value for key, value in each.values.items() if not is_repeat_key(key)}
+        values = {key: value for key, value in each.values.items() if not (has_repeats and is_repeat_key(key))}
         by_values.setdefault(tuple(values.items()), Setting(values, [])).trials.append(each)
     sign = -1 if direction == "max" else 1
     return sorted(

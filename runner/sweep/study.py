@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
 class Study:
     def __init__(self, folder: Path) -> None:
         self.folder, self.settings = folder, storage.read_json(folder / SETTINGS)
+        self.repeats: list[Values] = []  # the folds and seeds that each setting gets
         path = str(folder / _JOURNAL)
         self._storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path, grace_period=5)))
         self._study = optuna.create_study(
@@ -65,8 +66,7 @@ class Study:
 
     def to_run(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
         """The trials that were under way when the sweep stopped, then new ones, each asked for when it is due."""
-        # A search that release 0.1.0 began took folds and seeds for choices, and goes on that way.
-        if sweep.points is None and sweep.repeats and self.settings.get("has_repeats"):
+        if sweep.points is None and self.repeats:
             return self._repeated_trials(sweep)
         return self._single_trials(sweep)
 
@@ -89,7 +89,7 @@ class Study:
 
     def _repeated_trials(self, sweep: Sweep) -> Iterator[tuple[int, Values]]:
         """Each suggested setting gets a trial for every repeat, one after another."""
-        axes, repeats = [axis for axis in sweep.axes if not is_repeat_key(axis.key)], sweep.repeats
+        axes, repeats = [axis for axis in sweep.axes if not is_repeat_key(axis.key)], self.repeats
         known, tried = list(self._study.get_trials(deepcopy=False)), list[Values]()
         for number in range(max(len(known), sweep.trials * len(repeats))):
             stored = known[number].user_attrs.get("values") if number < len(known) else None
@@ -121,7 +121,12 @@ class Study:
         return Outcome(number, state, trial.value, values, detail, str(self.trial_dir(number)))
 
     def ranked_settings(self) -> list[Setting]:
-        return ranked_settings(self._by_own_score(), self.settings["direction"])
+        return ranked_settings(self._by_own_score(), self.settings["direction"], bool(self.repeats))
+
+    def best(self) -> Outcome:
+        """The first finished repeat of the best setting, and not its luckiest."""
+        finished = (each for each in self.ranked_settings()[0].trials if each.state == "finished")
+        return min(finished, key=lambda each: each.number)
 
     def ranked(self) -> list[Outcome]:
         """The trials of the best setting first."""
@@ -171,6 +176,9 @@ def open_study(sweep: Sweep, fresh: bool) -> Iterator[Study]:
             study = Study(folder)
         except (ValueError, LookupError, TypeError) as error:
             raise _damage(folder / _JOURNAL, error) from error
+        # A search that release 0.1.0 began took folds and seeds for choices, and goes on that way.
+        if sweep.points is not None or study.settings.get("has_repeats"):
+            study.repeats = sweep.repeats
         yield study
 
 

@@ -43,19 +43,18 @@ def settings_table(sweep: Sweep, settings: list[Setting]) -> list[list[str]]:
 def write_summary(sweep: Sweep, study: Study) -> None:
     outcomes = study.ranked()
     write_table(study.folder / TABLE, table(sweep, outcomes))
-    if sweep.repeats:
+    if study.repeats:
         write_table(study.folder / SETTINGS_TABLE, settings_table(sweep, study.ranked_settings()))
     if outcomes[0].state != "finished":
         return
     scored = [(each.number, each.state, each.score, each.values) for each in outcomes if each.score is not None]
     pictures.save(charts.trials(scored, sweep.metric), study.folder / PLOT)
-    settings = study.ranked_settings()
-    best = min(settings[0].trials, key=lambda each: each.number)  # its first repeat, and not its luckiest
+    settings, best = study.ranked_settings(), study.best()
     tree = stored.declared(sweep.template.config(best.values))
     for key in ("sweep", "output.dir"):
         keys.drop(tree, key)
     heading = f"# Trial {best.number}, the best of {len(settings)}: {sweep.metric} {settings[0].spread}\n"
-    if sweep.repeats:
+    if study.repeats:
         runs = counted(len(settings[0].scores), "run")
         heading = f"# The best of {counted(len(settings), 'setting')}: {sweep.metric} {settings[0].spread} in {runs}\n"
     storage.write_text(study.folder / BEST, heading + stored.as_text({key: v for key, v in tree.items() if v != {}}))
@@ -93,9 +92,9 @@ def _close(client: Any, run_id: str, status: str, sweep: Sweep, study: Study) ->
         client.log_metric(
             run_id, entries.clean_key(f"best/{sweep.metric}"), study.ranked_settings()[0].as_json()["mean"]
         )
-        for name in (TABLE, PLOT, BEST, *([SETTINGS_TABLE] if sweep.repeats else [])):
+        for name in (TABLE, PLOT, BEST, *([SETTINGS_TABLE] if study.repeats else [])):
             client.log_artifact(run_id, str(study.folder / name))
-        best = RunFolder(study.ranked()[0].dir).read(RESULT)["mlflow_run_id"]
+        best = RunFolder(study.best().dir).read(RESULT)["mlflow_run_id"]
         if (model := sweep.config.tracking.register_as) and study.settings.get("registered") != [model, best]:
             register(client, best, model)
             study.remember(registered=[model, best])

@@ -135,6 +135,11 @@ class ImageToImage(Values, PerPixel):
     def image_format(self) -> ImageFormat:
         return ImageFormat(self.decode(np.zeros(1)).dtype, self.outputs, self.nodata)
 
+    def can_paint(self, values: np.ndarray) -> bool:
+        margin = (self.high - self.low) / 4  # for noise
+        is_outside = (values < self.low - margin) | (values > self.high + margin)
+        return bool(is_outside.mean() < 0.5)
+
     def is_like_input(self, bands: int) -> bool:
         return self.is_restoration and bands in (self.outputs, 3)  # of which three may have been chosen to show
 

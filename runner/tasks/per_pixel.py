@@ -32,6 +32,10 @@ class PerPixel(Task):
     def paint(self, target: np.ndarray, over: np.ndarray | None = None) -> np.ndarray:
         """A target or a prediction as colours, or as one band, from 0 to 1. `over` is the image that it lies on."""
 
+    def can_paint(self, values: np.ndarray) -> bool:
+        """Whether these lie on the targets' scale."""
+        return False
+
     def is_like_input(self, bands: int) -> bool:
         """Whether targets are in the units of an input with this many bands."""
         return False

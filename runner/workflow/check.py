@@ -17,7 +17,7 @@ from runner.engine.contract import Compiled, HostBatch
 from runner.findings import Findings, refusal
 from runner.plan.compiler import draft_plan, outline_plan
 from runner.plan.splits import plan_splits
-from runner.plan.types import Draft, Objective, Plan
+from runner.plan.types import Device, Draft, Objective, Plan
 from runner.runs.folder import RunFolder
 from runner.runs.identity import SPLIT_LISTS, Identity, read_code
 from runner.support import disks, storage, usercode
@@ -91,7 +91,17 @@ def check_quickly(config: JobConfig, progress: Progress, machine: Machine | None
         identity = identity.with_facts({SPLIT_LISTS: storage.digest(inventory.listed_splits)})
     if inheriting.model.builder != config.model.builder:
         code += (usercode.read(inheriting.model.builder or ""),)
+    _note_other_engine(config, draft.device, machine, bool(code), findings)
     return Checked(config, draft, splits, inventory.samples, findings, machine, source, code, identity)
+
+
+def _note_other_engine(config: JobConfig, device: Device, machine: Machine, has_code: bool, findings: Findings) -> None:
+    """Whether a TPU's host has TensorFlow's TPU build is known only there, unless `submit` installs it."""
+    is_left_open = config.device.engine == "auto" and device.engine == "tensorflow" and device.hosts == 1
+    is_elsewhere = device.kind == "tpu" and not machine.tpu and config.submit.kind != "cloud_tpu"
+    if has_code and is_left_open and is_elsewhere:
+        message = "your own code is checked on TensorFlow, and a host without TensorFlow's TPU build will use JAX"
+        findings.note("code-engine", message, "set device.engine to the one that the host has, and check again")
 
 
 def check_writable(job: Checked) -> None:

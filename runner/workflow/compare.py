@@ -51,6 +51,7 @@ class Comparison:
 def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
     plans, findings = [folder.plan() for folder in folders], Findings()
     declared = [_declared(folder, plan) for folder, plan in zip(folders, plans, strict=True)]
+    _equate_auto(declared, plans)
     names = dict.fromkeys(key for each in declared for key in each)
     differing = [key for key in names if len({json.dumps(each.get(key)) for each in declared}) > 1]
     runs = []
@@ -66,6 +67,14 @@ def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
     settings = [{key: own.get(key) for key in differing if not is_repeat_key(key)} for own in declared]
     same = _judge_samples(folders, plans, settings, findings)
     return Comparison(differing, metrics, runs, _repeated(runs, settings), same, findings)
+
+
+def _equate_auto(declared: Sequence[dict[str, Any]], plans: Sequence[Plan]) -> None:
+    """An `auto` that gave what another run spells out is that value. The rest stay alike, whatever each fold got."""
+    for own, plan in zip(declared, plans, strict=True):
+        for key, value in _decided(plan).items():
+            if own.get(key) == "auto" and any(other.get(key) == value for other in declared):
+                own[key] = value
 
 
 def _ranking_metric(plan: Plan) -> str:
@@ -120,7 +129,7 @@ def _judge_samples(
         if len(set(map(frozenset, by_setting.values()))) > 1:
             message = f"the runs were scored on different {split} samples or targets, so those scores do not compare"
             shared = [
-                f"{folder}: {len(samples & scored[0]):,} of its {len(samples):,} are those of the first run"
+                f"{folder} shares {len(samples & scored[0]):,} of its {len(samples):,} samples with the first run"
                 for folder, samples in zip(folders[1:], scored[1:], strict=True)
                 if samples != scored[0]
             ]

@@ -18,6 +18,7 @@ from runner.findings import Findings, JobError, refusal
 from runner.plan.types import Plan
 from runner.runs import moving
 from runner.runs.folder import IDENTITY, RunFolder
+from runner.runs.overlap import related_to_training, same_images
 from runner.support import storage, usercode
 from runner.support.environment import import_frameworks, installed_version
 from runner.support.progress import Progress
@@ -69,16 +70,21 @@ def evaluate_runs(
     request = Request(data, plan.targets, storage.local_cache(cache_dir(config)), findings, known_classes)
     samples = take_inventory(request, progress).samples
     with findings.collecting():
+        everything = samples
         if not is_other_data:
             samples = _stored(samples, folder, name, findings)
-        if is_other_data or len(folders) > 1:
-            for member in folders:
-                _warn_of_leaks(samples, member, is_other_data, findings)
+        for member in folders:
+            if is_other_data:
+                _warn_of_leaks(
+                    samples, member, same_images(samples, member), "for moved data, add --split test", findings
+                )
+            elif len(folders) > 1:
+                seen = related_to_training(everything, plan.block, config.data.split, member)
+                _warn_of_leaks(samples, member, seen, "score a test split that all the runs share", findings)
         plan = _fitted_to(samples, plan, findings)
     findings.raise_if_refused()
 
-    # A loss of the user's may be written for the engine that it trained on.
-    import_frameworks(plan.engine if installed_version(plan.engine) else "tensorflow")
+    _import_frameworks_of(plan)
     from runner.engine.tensorflow import devices
     from runner.inference.assessment import Assessment
     from runner.inference.ensemble import Ensemble
@@ -110,6 +116,17 @@ def evaluate_runs(
         "runs": list(map(str, folders)),
         "findings": [finding.as_json() for finding in findings],
     }
+
+
+def _import_frameworks_of(plan: Plan) -> None:
+    """A loss of the user's may be written for the engine that it trained on."""
+    if plan.engine != "jax" or not installed_version("jax"):
+        import_frameworks("tensorflow")
+        return
+    import_frameworks("jax")
+    from runner.engine.jax.devices import configure
+
+    configure(plan.on_host().device)  # or JAX would take the machine's TPU, or most of its GPU
 
 
 def _with_own_code(plan: Plan, folder: RunFolder, findings: Findings) -> tuple[list[Component], list[Component]]:
@@ -155,12 +172,10 @@ def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Fin
     return [found[sample] for sample in wanted]
 
 
-def _warn_of_leaks(samples: list[Surveyed], folder: RunFolder, is_other_data: bool, findings: Findings) -> None:
-    trained_on = set(folder.split("train").values())
-    if seen := [each.sample.name for each in samples if each.image_digest in trained_on]:
-        message = f"{folder} was trained on {len(seen):,} of these {counted(len(samples), 'sample')}"
-        fix = "for moved data, add --split test" if is_other_data else "score a test split that all the runs share"
-        findings.warn("split-leak", f"{message}, so the scores are too good", fix, seen)
+def _warn_of_leaks(samples: list[Surveyed], folder: RunFolder, seen: set[str], fix: str, findings: Findings) -> None:
+    if names := [each.sample.name for each in samples if each.sample.id in seen]:
+        message = f"{folder} was trained on {len(names):,} of these {counted(len(samples), 'sample')}"
+        findings.warn("split-leak", f"{message}, or on related pixels, so the scores are too good", fix, names)
 
 
 def _fitted_to(samples: list[Surveyed], plan: Plan, findings: Findings) -> Plan:

@@ -91,6 +91,10 @@ def _predict(
         write_table(folder / TABLE, [("image", *writer.header), *rows])
         signing.sign_beside(folder / TABLE)
     warn_of_pixel_size(other_scale, plan.bands, request.findings)
+    if writer.unplaced:
+        message = f"the polygons of {counted(len(writer.unplaced), 'image')} are not in longitude and latitude"
+        fix = "warp the inputs onto a map grid first, for instance with gdalwarp"
+        request.findings.warn("polygons-unplaced", message, fix, writer.unplaced)
     if bad:
         message = f"{counted(len(bad), 'file')} could not be predicted; the rest are done"
         fix = "give whole files with the bands and bit depth of the training data"

@@ -61,6 +61,24 @@ def test_a_target_names_the_users_own_code_and_its_keywords():
     assert load_config(None, ["model._target_=project/mine.py:build"]).model.builder == f"{file}:build"
 
 
+def test_overrides_and_interpolations_find_the_keys_beside_a_target():
+    Path("project").mkdir()
+    Path("mine.py").touch()
+    Path("project/job.yaml").write_text(
+        "model: {_target_: some.build, dropout: 0.3, filters: 8}\naugment: {noise: '${model.dropout}'}"
+    )
+    config = load_config("project/job.yaml", ["model.filters=32", "model._target_=mine.other"])
+    assert config.augment.noise == 0.3 and config.model.args == {"dropout": 0.3, "filters": 32}
+    assert config.model.builder == f"{Path('mine.py').absolute()}:other"
+    assert load_config("project/job.yaml", ["model=unet"]).model.builder is None
+
+
+def test_a_job_file_is_offered_beside_a_key_that_begins_like_it():
+    Path("nuclei.yaml").touch()
+    Path("nuclei").mkdir()
+    assert sorted(candidates("runner train n")) == ["name=", "nuclei.yaml", "nuclei/"]
+
+
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

@@ -9,11 +9,12 @@ import rasterio
 import shapely
 from PIL import Image
 from rasterio import features, warp
+from rasterio.control import GroundControlPoint
 
 from runner.cli.main import run as run_command
 from runner.data.placement import Placement
 from runner.inference.polygons import Outlining, PolygonWriter
-from tests.labels.scenes import save_placed
+from tests.labels.scenes import place, save_placed
 from tests.support import TINY, quick, save, scene, write_pairs
 
 
@@ -85,6 +86,17 @@ def test_predict_writes_the_polygons_of_each_mask_and_replaces_only_its_own(caps
         np.testing.assert_array_equal(mask, file.read(1))
     assert 0 < mask.mean() < 2 and shapely.box(13, 46, 14, 47).contains(shapely.geometry.shape(found[0]["geometry"]))
     np.testing.assert_array_equal(drawn("out/a.png.geojson", (20, 20))[0], Image.open("out/a.png.png"))
+
+    points = [
+        GroundControlPoint(row, column, 14 + column / 1e4, 47 - row / 1e4) for row in (0, 20) for column in (0, 20)
+    ]
+    with rasterio.open("points.tif", "w", "GTiff", 20, 20, 3, "EPSG:4326", dtype="uint8", gcps=points) as file:
+        file.write(np.moveaxis(scene(6, (20, 20), classes=3)[0], -1, 0))
+    save_placed("site.tif", scene(6, (20, 20), classes=3)[0], crs='LOCAL_CS["site",UNIT["metre",1]]')
+    for name, transform, reason in (("points", None, "in pixels"), ("site", place(), "in its own units")):
+        assert run_command(["predict", "run", f"{name}.tif", "--out", "odd", "--polygons"]) == 0
+        assert f"{name}.tif: {reason}" in capsys.readouterr().err
+        np.testing.assert_array_equal(drawn(f"odd/{name}.geojson", (20, 20), transform)[0], Image.open("out/a.png.png"))
 
     Path("out/a.tif.geojson").write_text("corrected in a GIS")
     for more, code in (

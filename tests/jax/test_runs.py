@@ -1,6 +1,7 @@
 """Whole runs on JAX, started from a process whose Keras is on TensorFlow."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -41,6 +42,9 @@ def test_a_run_goes_on_with_the_other_engine_and_back_and_its_model_needs_no_jax
     assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(np.load("served.npy"), run.predict(tables.tagged(5), probabilities=True), atol=1e-6)
     assert json.loads(done.stdout) == pytest.approx(list(run.thresholds.values()))
+    script = "from runner.cli.main import run; run(['evaluate', 'run'])\nimport jax; print(jax.config.jax_platforms)"
+    unset = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=unset, text=True).split()[-1] == "cpu"
     assert b"XlaCallModule" not in Path("run/saved_model/saved_model.pb").read_bytes()
 
     run = quick(*settings, "train.epochs=6", "output.dir=run").train()
@@ -57,6 +61,13 @@ def test_the_doctor_takes_steps_on_a_machine_without_tensorflow():
     trial = said["trial"]
     assert trial["engine"] == "jax" and "tensorflow" not in said["devices"] and trial["images_per_second"] > 0
     assert trial["losses"] != trial["cpu_losses"] and trial["losses"] == pytest.approx(trial["cpu_losses"], rel=0.05)
+
+
+def test_own_code_for_a_tpu_elsewhere_gets_a_note_until_the_engine_is_declared():
+    Path("mine.py").write_text("def loss(targets, logits): ...")
+    job = [*write_pairs(), *TINY, "device=tpu", "device.type=v5e-4", "train.loss=mine.py:loss"]
+    noted = [[each.code for each in quick(*job, *more).findings] for more in ([], ["device.engine=tensorflow"])]
+    assert ["code-engine" in codes for codes in noted] == [True, False]
 
 
 def test_a_job_for_a_tpu_that_is_not_here_is_refused():

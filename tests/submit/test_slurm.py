@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import runner
 from tests.submit.jobs import AWKWARD, pausing
 from tests.submit.servers import output, write_program
 from tests.support import TINY, result_of, wait_for, write_pairs
@@ -72,7 +73,7 @@ def test_a_signalled_array_task_requeues_alone_and_ends_as_an_unbroken_run(cli, 
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 
-def test_two_workers_are_cancelled_without_a_requeue_and_finish_when_submitted_again(cli, job, monkeypatch):
+def test_two_workers_are_cancelled_without_a_requeue_and_finish_on_jax_when_submitted_again(cli, job, monkeypatch):
     monkeypatch.setenv("PAUSE", str(Path("paused").absolute()))
     monkeypatch.setattr("runner.submit.syncing.sync", lambda *_: None)  # slow, and tested above
     job += [*pausing(), "submit.workers=2"]
@@ -87,12 +88,12 @@ def test_two_workers_are_cancelled_without_a_requeue_and_finish_when_submitted_a
     status = cli("status", folder, "--json").json
     assert (status["state"], status["runs"][0]["steps"]) == ("cancelled", 4)
 
-    second = cli("submit", *job).json
+    second = cli("submit", *job, "device.engine=jax").json
     wait_until_ended(second)
     assert second["dir"] == folder
     assert cli("status", folder, "--json").json["state"] == "finished", cli("logs", folder).out
     assert result_of(folder)["steps"] == 6
-    assert "2 on 2 workers" in cli("logs", folder).out
+    assert "2 on 2 workers" in cli("logs", folder).out and runner.open_run(folder).plan.engine == "jax"
     assert cli("submit", *job, f"output.dir={folder}").json["id"] is None
 
 

@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import os
+import re
+import shutil
 import statistics
 from pathlib import Path
 
@@ -56,7 +59,7 @@ def test_folds_are_averaged_and_settings_with_other_folds_do_not_compare(runs, c
     assert said["same_samples"] == {"val": False, "test": True} and severities(said, "samples-differ") == ["note"]
     assert run_command(["compare", str(Path(runs[0]).parent), "--metric", "f1"]) == 0
     out, err = capsys.readouterr()
-    assert "warning[samples-differ]" in err and "0 of its 17 are those of the first run" in err
+    assert "warning[samples-differ]" in err and "shares 0 of its 17 samples with the first run" in err
     assert out.split()[:8] == [
         "run",
         "data.bands",
@@ -80,6 +83,32 @@ def test_an_ensemble_scores_what_predict_writes_and_warns_of_a_member_that_train
     assert said["findings"] == [] and "test/miou" in said["intervals"] and Path(said["dir"], "report.html").exists()
     (leak,) = printed(capsys, "evaluate", *runs, "--split", "val")["findings"]
     assert leak["code"] == "split-leak" and f"{runs[1]} was trained on 17 of these 17" in leak["message"]
+
+
+def test_a_run_counts_once_and_auto_equals_its_value_spelt_out(runs, capsys):
+    shutil.copytree(runs[1], "sweeps/grid/trial-000")
+    config = Path("sweeps/grid/trial-000/config.yaml")
+    config.write_text(config.read_text().replace("train:\n", "device: {engine: tensorflow}\ntrain:\n"))
+    assert "engine" in config.read_text()
+    said = printed(capsys, "compare", runs[0], f"{runs[0]}/", "sweeps")
+    assert said["keys"] == ["data.split.fold"] and [len(each["runs"]) for each in said["settings"]] == [2]
+    assert run_command(["evaluate", "sweeps/grid"]) == 2 and "sweeps/grid/trial-000" in capsys.readouterr().err
+
+
+def test_a_member_that_cut_the_scenes_otherwise_has_seen_the_blocks_that_it_overlaps(capsys):
+    job = [*write_pairs(count=2, size=(96, 96)), *TINY, "train.epochs=1", "train.steps_per_epoch=1"]
+    members = [quick(*job, f"data.split.block={side}").train() for side in (24, 32)]
+    covered = {name: np.zeros((96, 96), bool) for name in os.listdir("images")}
+    for scene, top, left in corners(members[1], "train"):
+        covered[scene][top : top + 32, left : left + 32] = True
+    seen = [covered[scene][top : top + 24, left : left + 24].any() for scene, top, left in corners(members[0], "test")]
+    (leak,) = printed(capsys, "evaluate", *(str(each.dir) for each in members))["findings"]
+    assert f"{members[1].dir} was trained on {sum(seen)} of these {len(seen)}" in leak["message"]
+
+
+def corners(run, split):
+    names = json.loads((run.dir / f"splits/{split}.json").read_text())["samples"]
+    return [(scene, int(top), int(left)) for scene, top, left in (re.split("[#,]", name) for name in names)]
 
 
 def test_an_ensemble_of_label_sets_takes_the_mean_of_its_thresholds(capsys):

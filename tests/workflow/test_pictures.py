@@ -38,6 +38,13 @@ def test_a_denoising_preview_draws_input_and_target_on_one_scale(shown, normaliz
     np.testing.assert_allclose(noisy[1:], target[1:], atol=1e-5)
 
 
+def test_an_input_in_other_units_than_its_target_keeps_its_own_scale(shown):
+    for index in range(10):
+        save(f"in/{index}.tif", image := scene(index, bands=1)[0].astype(np.float32) / 255)
+        save(f"heights/{index}.tif", 100 + 60 * image)
+    assert np.ptp(shown("task=image_to_image", "data.images=in", "data.targets=heights")[0]) == 1
+
+
 def test_the_preview_shows_the_bands_that_are_asked_for(shown, capsys):
     job = [*write_pairs(bands=5), "data.bands=[1,4,2,3]"]
     usual, turned, single = (shown(*job, *more)[0] for more in ([], ["--bands", "2,4,1"], ["--bands", "3"]))

@@ -56,10 +56,14 @@ def two_workers(settings):
         ]
 
 
-def test_two_workers_train_like_one_process_and_survive_the_loss_of_either(settings, alone):
+def test_two_workers_train_like_one_process_and_survive_a_signal_and_the_loss_of_either(settings, alone):
     Path("killer.py").write_text(KILLER)
     settings = [*settings, "train.callbacks=killer.py:at_epoch"]
-    for lost, epoch in ((1, 2), (0, 12)):
+    with two_workers(settings) as workers:
+        kill_during_training(workers[1], 1, signal.SIGTERM)
+        assert [each.wait(300) for each in workers] == [75, 75], Path("worker0.log").read_text()
+    assert result_of("run")["status"] == "interrupted"
+    for lost, epoch in ((1, 8), (0, 16)):
         with two_workers(settings) as workers:
             kill_during_training(workers[lost], epoch, signal.SIGKILL)
             assert workers[1 - lost].wait(300) == 75, Path(f"worker{1 - lost}.log").read_text()

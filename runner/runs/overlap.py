@@ -1,0 +1,42 @@
+"""Which samples a run has seen in training, by their ids."""
+
+import itertools
+from collections.abc import Sequence
+
+from runner.config.schema import SplitConfig
+from runner.data.splitting import unit_numbers
+from runner.data.subdividing import scene_and_corner
+from runner.data.survey import Surveyed
+from runner.runs.folder import RunFolder
+
+
+def same_images(samples: Sequence[Surveyed], run: RunFolder) -> set[str]:
+    trained_on = set(run.split("train").values())
+    return {each.sample.id for each in samples if each.image_digest in trained_on}
+
+
+def related_to_training(samples: Sequence[Surveyed], block: int, config: SplitConfig, run: RunFolder) -> set[str]:
+    """Also those that overlap its blocks, or must share a split with one that it saw. `block` cut the samples."""
+    seen = same_images(samples, run)
+    if run.plan().block != block:
+        seen |= _overlapping(samples, block, run)
+    units = dict(zip((each.sample.id for each in samples), unit_numbers(samples, config), strict=True))
+    touched = {units[each] for each in seen}
+    return {each for each, unit in units.items() if unit in touched}
+
+
+def _overlapping(samples: Sequence[Surveyed], block: int, run: RunFolder) -> set[str]:
+    """One of the two may have left its scenes whole."""
+    side, found = run.plan().block, set()
+    trained = {scene_and_corner(each, side) for each in run.split("train")}
+    scenes = {scene for scene, _ in trained}
+    for each in samples:
+        scene, corner = scene_and_corner(each.sample.id, block)
+        if block and side:
+            tops, lefts = (range(start - start % side, start + block, side) for start in corner)
+            overlaps = any((scene, other) in trained for other in itertools.product(tops, lefts))
+        else:
+            overlaps = scene in scenes
+        if overlaps:
+            found.add(each.sample.id)
+    return found
