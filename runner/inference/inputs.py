@@ -82,7 +82,11 @@ def _names_suggested_by(location: str, data: DataConfig) -> list[str]:
 
     def last_words(path: str) -> set[str]:
         parts = Path(path).parts
-        return set(words_of(" ".join(parts[-2:] if "*" in parts[-1] else parts[-1:]))) if parts else set()
+        if not parts:
+            return set()
+        # A pattern such as `*.tif` says little without its folder.
+        last = parts[-2:] if "*" in parts[-1] else parts[-1:]
+        return set(words_of(" ".join(last)))
 
     paths = data.images if isinstance(data.images, dict) else {}
     words = {name: set(words_of(name)).union(*map(last_words, paths.get(name, ()))) for name in data.raster_names}

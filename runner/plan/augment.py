@@ -32,7 +32,9 @@ def orientation_of(samples: Sequence[Surveyed]) -> Orientation:
     leans = defaultdict(list)
     for each in samples:
         for source, facts in enumerate((each.images[0], each.target)):
-            for trait, *lean in facts.leans if facts else ():
+            if not facts:
+                continue
+            for trait, *lean in facts.leans:
                 leans[source, trait].append(lean)
     matters = np.zeros(2, bool)
     for found in leans.values():
