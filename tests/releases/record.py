@@ -11,7 +11,9 @@ import numpy as np
 import yaml
 
 import runner
+from tests.encoders import write_dinov2
 from tests.support import command, save, scene, write_classes, write_pairs
+from tests.tasks import tables
 
 JOB = """\
 data: {images: images, targets: masks, classes: [ground, box], bands: [0, 2]}
@@ -22,6 +24,7 @@ train: {epochs: 3}
 tracking: {offline: true}
 """
 SWEEP = ["sweep", "job.yaml", "optimizer.lr=interval(0.001,0.01)", "output.dir=sweep"]
+REPEATED = ["sweep", "job.yaml", "optimizer.lr=interval(0.001,0.01)", "seed=1,2", "output.dir=repeated"]
 PAIRS = {"images": "images", "targets": "masks"}
 # These jobs leave nothing to `auto`, which may choose otherwise for a new run of a later release.
 DECLARED = {
@@ -64,15 +67,24 @@ FINISHED = CURVES | {
     },
     "averaged": {"data": PAIRS, "model": SMALL, "optimizer": {"kind": "adamw"}, "train": {"ema": 0.6}},
     "tracked": {"data": PAIRS, "model": SMALL, "tracking": {"offline": False, "register_as": "net"}},
+    "regression": {
+        "task": "regression",
+        "data": {"manifest": "numbers/labels.csv", "columns": {"target": ["share", "weight"]}},
+        "model": SMALL,
+    },
+    "multi_label": {"task": "multi_label", "data": {"manifest": "flags/labels.csv"}, "model": SMALL},
+    "restoration": {"task": "image_to_image", "data": {"images": "images", "targets": "smooth"}, "model": SMALL},
+    "tokens": {"data": PAIRS | {"size": 32}, "model": {"kind": "hybrid", "encoder": "dino", "filters": 2}},
 }
 # Stopped in the middle of an epoch, the second while its encoder is still frozen.
 STOPPED = {
     "stopped": {"data": PAIRS, "model": SMALL | {"dropout": 0.1}},
     "frozen": {"data": PAIRS, "model": {"freeze_epochs": 2}, "train": {"init_from": "runs/segmentation"}},
+    "on_jax": {"data": PAIRS, "model": SMALL | {"dropout": 0.1}, "device": {"engine": "jax"}},
 }
 PRETRAINED = {
     "pretrained": {"data": PAIRS, "model": {"encoder": "resnet18", "depth": 2, "filters": 2}},
-    "local_encoder": {"data": PAIRS, "model": {"encoder": "encoders/resnet", "depth": 2, "filters": 2}},
+    "dinov2": {"data": PAIRS | {"size": 32}, "model": {"encoder": "dinov2_small", "filters": 2}},
 }
 CODE = {
     "own.py": """\
@@ -137,16 +149,11 @@ def record_stopped(name, keys):
 
 def record_pretrained():
     """Without any weights, which are not ours to keep."""
-    import huggingface_hub
-
-    files = ["config.json", "*.safetensors"]
-    huggingface_hub.snapshot_download("timm/resnet18.a1_in1k", allow_patterns=files, local_dir="encoders/resnet")
     for name, keys in PRETRAINED.items():
         run = runner.load(write_job(name, keys), [f"output.dir=../{name}"]).train()
         Path("runs", name).mkdir()
         for file in ("plan.json", "config.yaml", "identity.json"):
             shutil.copy(run.dir / file, Path("runs", name))
-    shutil.rmtree("encoders")
 
 
 def record(target):
@@ -154,6 +161,10 @@ def record(target):
     write_classes(count=4, size=(8, 8))
     for index in range(8):
         save(f"heights/{index}.tif", scene(index, (8, 8))[0].mean(axis=-1, dtype=np.float32) / 10)
+        save(f"smooth/{index}.tif", scene(index, (8, 8))[0] // 16 * 16)
+    tables.write_numbers(count=16, name="numbers/labels.csv")
+    tables.write_flags(count=24, name="flags/labels.csv")
+    write_dinov2()
     for name, text in (CODE | {"job.yaml": JOB}).items():
         Path(name).write_text(text)
 
@@ -161,6 +172,7 @@ def record(target):
     chances = run.predict(IMAGE, probabilities=True)
     Path("expected.json").write_text(json.dumps(np.round(chances[..., 1].astype(float), 6).tolist()))
     command(*SWEEP, "sweep.trials=1")
+    command(*REPEATED, "sweep.trials=1")
     command("submit", "job.yaml", "submit=slurm", "output.dir=submitted", "--dry-run", "--quick")
 
     expected = {name: outcome(runner.load(write_job(name, keys)).train()) for name, keys in FINISHED.items()}

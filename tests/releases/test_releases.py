@@ -12,13 +12,25 @@ import runner
 from runner.cli.main import run as run_command
 from runner.runs.claiming import claim
 from runner.support.progress import Progress
-from tests.releases.record import CURVES, FINISHED, PRETRAINED, STOPPED, SWEEP, outcome
+from tests.releases.record import CURVES, FINISHED, PRETRAINED, REPEATED, STOPPED, SWEEP, outcome
 from tests.support import result_of, scene
 
 pytestmark = pytest.mark.slow
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name, autouse=True)
+def recorded(names):
+    """Runs a test on each release's run of each name. A release has none of a kind that came after it."""
+    cases = []
+    for path in ARCHIVES:
+        with tarfile.open(path) as archive:
+            files = archive.getnames()
+        cases += [pytest.param(path, name, id=f"{path.name}-{name}") for name in names if f"./runs/{name}" in files]
+    assert {case.values[1] for case in cases} == set(names), "run `python -m tests.releases.record`"
+    return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name, autouse=True)
 def release(request, in_tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(filter="data")
@@ -47,6 +59,13 @@ def test_its_sweep_opens_with_its_trials(capsys):
     assert [each["state"] for each in json.loads(capsys.readouterr().out)["trials"]] == ["finished"]
 
 
+@pytest.mark.parametrize("release", ARCHIVES[1:], ids=lambda path: path.name, indirect=True)
+def test_its_search_with_repeats_opens_with_its_setting(capsys):
+    assert run_command([*REPEATED, "sweep.trials=1", "--json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    assert [each["state"] for each in said["trials"]] == ["finished"] * 2 and len(said["settings"]) == 1
+
+
 def test_its_submission_record_opens(capsys):
     assert run_command(["status", "submitted", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["state"] == "staged"
@@ -59,7 +78,7 @@ def assert_as_recorded(run, name):
     np.testing.assert_allclose(found["predicted"], expected["predicted"], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", FINISHED)
+@recorded(FINISHED)
 def test_each_kind_of_run_predicts_and_resumes_as_it_did(name):
     assert_as_recorded(runner.open_run(f"runs/{name}"), name)
     max(Path(f"runs/{name}/checkpoints").iterdir()).unlink()
@@ -70,18 +89,18 @@ def test_each_kind_of_run_predicts_and_resumes_as_it_did(name):
     assert_as_recorded(run, name)
 
 
-@pytest.mark.parametrize("name", STOPPED)
+@recorded(STOPPED)
 def test_a_run_stopped_mid_epoch_ends_as_an_unbroken_one_did(name):
     assert result_of(f"runs/{name}")["steps"] == 2 < runner.open_run(f"runs/{name}").plan.steps_per_epoch
     assert_as_recorded(runner.load(f"{name}.yaml").train(), name)
 
 
-@pytest.mark.parametrize("name", CURVES)
+@recorded(CURVES)
 def test_a_new_run_of_its_job_has_the_same_loss_curve(name):
     assert_as_recorded(runner.load(f"{name}.yaml", ["output.dir=new"]).train(), name)
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@recorded([*PRETRAINED, "local_encoder"])  # 0.1.0 knew a folder of weights by its name; "tokens" has a whole one
 def test_the_folder_of_a_pretrained_run_is_still_that_of_its_job(name):
     Path("encoders/resnet").mkdir(parents=True)
     Path("encoders/resnet/config.json").write_text("{}")
