@@ -52,7 +52,7 @@ def counted(number: int, noun: str, verb: str = "") -> str:
 
 
 def _with_s(word: str) -> str:
-    return word + ("es" if word.endswith(("s", "ch")) else "s")
+    return word + ("es" if word.endswith(("s", "tch")) else "s")
 
 
 def readable_bytes(size: float) -> str:
