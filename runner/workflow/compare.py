@@ -129,7 +129,7 @@ def _judge_samples(
         if len(set(map(frozenset, by_setting.values()))) > 1:
             message = f"the runs were scored on different {split} samples or targets, so those scores do not compare"
             shared = [
-                f"{folder} shares {len(samples & scored[0]):,} of its {len(samples):,} samples with the first run"
+                f"{folder} shares {len(samples & scored[0]):,} of its {len(samples):,} samples with {folders[0]}"
                 for folder, samples in zip(folders[1:], scored[1:], strict=True)
                 if samples != scored[0]
             ]

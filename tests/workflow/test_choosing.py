@@ -59,7 +59,7 @@ def test_folds_are_averaged_and_settings_with_other_folds_do_not_compare(runs, c
     assert said["same_samples"] == {"val": False, "test": True} and severities(said, "samples-differ") == ["note"]
     assert run_command(["compare", str(Path(runs[0]).parent), "--metric", "f1"]) == 0
     out, err = capsys.readouterr()
-    assert "warning[samples-differ]" in err and "shares 0 of its 17 samples with the first run" in err
+    assert "warning[samples-differ]" in err and f"shares 0 of its 17 samples with {runs[0]}" in err
     assert out.split()[:8] == [
         "run",
         "data.bands",
