@@ -32,7 +32,7 @@ BENCHMARKS = {
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
 parser.add_argument("--rounds", type=int, default=3, help="how often the two sides take turns")
-parser.add_argument("--dir", help="keep the generated data here; all of it needs about 12 GB")
+parser.add_argument("--dir", help="keep the generated data here; all of it needs about 20 GB")
 arguments = parser.parse_args()
 
 with contextlib.ExitStack() as stack:

@@ -30,7 +30,8 @@ def large_scene(folder, rounds):
     }
     for what, words in steps.items():
         cost = run(*RUNNER, *words)
-        print(f"20,000×20,000×4 scene, {what}: peak {cost.peak_gb:.2f} GB, {cost.seconds:.0f} s", flush=True)
+        minutes = cost.cpu_seconds / 60
+        print(f"20,000×20,000×4 scene, {what}: peak {cost.peak_gb:.2f} GB, {minutes:.1f} CPU minutes", flush=True)
 
 
 def many_polygons(folder, rounds):

@@ -40,6 +40,7 @@ class Writer(abc.ABC):
     header: tuple[str, ...]  # of the table, after the image's column; empty if there is no table
     files: list[Path]  # all that it will write
     unplaced: Sequence[str] = ()  # each input whose polygons are not where a GIS expects them, with the reason
+    unsimplified: Sequence[str] = ()  # each input that has a polygon with too many holes to be simplified
 
     @abc.abstractmethod
     def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
@@ -78,6 +79,7 @@ class _Images(Writer):
         self.header = ("class", "rle") if wanted.run_lengths else ()
         self.files = list(self._paths.values())
         self.unplaced: list[str] = []
+        self.unsimplified: list[str] = []
         if wanted.probabilities:
             self.files += map(_probabilities_path, self._paths.values())
         if wanted.polygons:
@@ -110,7 +112,8 @@ class _Images(Writer):
             placement, reason = placement_for(rasters[0])
             if reason:
                 self.unplaced.append(f"{sample.name}: {reason}")
-            outlines.finish(placement)
+            if outlines.finish(placement):
+                self.unsimplified.append(sample.name)
             signing.sign_beside(outlines.path)
         if not ids:
             return []

@@ -1,11 +1,11 @@
-"""A predicted mask as GeoJSON. GDAL traces the whole mask row by row, so no polygon is cut where a window ends."""
+"""A predicted mask as GeoJSON. It is traced once it is whole, so no polygon is cut where a window ends."""
 
 import json
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _NAMES_OF_BACKGROUND = {"background", "_background_", "bg", "void", "none", "unl
 _DECIMALS = 9  # of a degree, which is a tenth of a millimetre
 _LONGEST_EDGE = 256  # pixels. An edge that is straight in one system bends in another
 _POLYGONS_AT_A_TIME, _ROWS = 2000, 16
+_STRIP_PIXELS = 2_000_000
+_MOST_HOLES = 5000  # in a polygon that is held whole and simplified, which takes time by the square of their number
 _GDAL_CACHE_BYTES = 128 << 20
 
 
@@ -73,54 +75,99 @@ class PolygonWriter:
             self._ids.write(stored, 1, window=((self._top, self._top + len(ids)), (0, self._size[1])))
         self._top += len(ids)
 
-    def finish(self, placement: Placement | None) -> None:
+    def finish(self, placement: Placement | None) -> int:
+        """Returns how many polygons had too many holes to be simplified."""
+        from runner.inference.tracing import Tracer  # it needs the extra `geo`
+
         with (
             self._scratch,
             self._rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
             self._ids,
+            Path(self._scratch.name, "holes").open("w+b") as holes,
             storage.replacing(self.path) as scratch,
             scratch.open("w", encoding="utf-8") as file,
         ):
-            file.write('{"type": "FeatureCollection", "features": [')
-            separator = "\n"
-            for traced in chunks(self._traced(), _POLYGONS_AT_A_TIME):
-                for feature in self._features(traced, placement):
-                    file.write(separator + feature)
-                    separator = ",\n"
-            file.write("\n]}\n")
+            tracer = Tracer(holes)
+            geojson = _GeoJson(file, self._task, placement)
+            unsimplified = 0
+            for areas in chunks(tracer.areas(self._strips(), self._size[0]), _POLYGONS_AT_A_TIME):
+                values, outlines = [], []
+                for area in areas:
+                    if area.holes > _MOST_HOLES:
+                        geojson.add_in_parts(area.value - 1, area.pixels, area.outline, map(tracer.holes, area.stored))
+                        unsimplified += bool(self._outlining.simplify)
+                    else:
+                        values.append(area.value - 1)
+                        outlines.append(tracer.whole(area))
+                geojson.add(values, np.array(outlines, object), self._outlining.simplify)
+            geojson.close()
+        return unsimplified
 
-    def _traced(self) -> Iterator[tuple[Any, int]]:
-        """Each polygon in pixels, with its class id."""
-        features, band, ids = self._rasterio.features, self._rasterio.band, self._ids
-        with self._new_raster("sieved", self._dtype) as sieved, self._new_raster("mask", "uint8") as mask:
-            # GDAL refuses an area that is not below the whole mask's.
-            if (area := min(self._outlining.min_area, self._size[0] * self._size[1] - 1)) > 1:
-                self._mark(mask, ids, range(self._task.outputs))
-                sieved.write(features.sieve(band(ids, 1), area, mask=band(mask, 1)), 1)
-                ids = sieved
-            self._mark(mask, ids, outlined_classes(self._task, self._outlining))
-            for geometry, value in features.shapes(band(ids, 1), mask=band(mask, 1)):
-                shell, *holes = geometry["coordinates"]
-                yield self._shapely.Polygon(shell, holes), int(value) - 1
+    def _strips(self) -> Iterator[np.ndarray]:
+        """The class ids plus one, without specks, and 0 where nothing is to be outlined."""
+        height, width = self._size
+        wanted = np.add(outlined_classes(self._task, self._outlining), 1)
+        # GDAL refuses an area that is not below the whole mask's.
+        area = min(self._outlining.min_area, height * width - 1)
+        sieved = self._sieved(area) if area > 1 else None
+        rows = max(1, _STRIP_PIXELS // width)
+        for top in range(0, height, rows):
+            bottom = min(top + rows, height)
+            strip = self._ids.read(1, window=((top, bottom), (0, width))) if sieved is None else sieved[top:bottom]
+            yield np.where(np.isin(strip, wanted), strip, 0)
 
-    def _mark(self, mask: Any, ids: Any, classes: Sequence[int]) -> None:
-        """Sets `mask` to where `ids` has one of the classes."""
-        for _, window in ids.block_windows(1):
-            is_wanted = np.isin(ids.read(1, window=window), np.add(classes, 1))
-            mask.write(is_wanted.astype(np.uint8), 1, window=window)
+    def _sieved(self, area: int) -> np.ndarray:
+        features, band = self._rasterio.features, self._rasterio.band
+        with self._new_raster("mask", "uint8") as has_data:
+            for _, window in self._ids.block_windows(1):
+                has_data.write((self._ids.read(1, window=window) > 0).astype(np.uint8), 1, window=window)
+            return features.sieve(band(self._ids, 1), area, mask=band(has_data, 1))
 
-    def _features(self, traced: Sequence[tuple[Any, int]], placement: Placement | None) -> Iterator[str]:
-        shapely, names = self._shapely, self._task.output_names
-        values = self._task.constants()["class_values"].tolist()
-        outlines = np.array([outline for outline, _ in traced])
-        areas = shapely.area(outlines)
-        if self._outlining.simplify:
-            outlines = shapely.simplify(outlines, self._outlining.simplify)
+
+class _GeoJson:
+    """Takes outlines in pixels, and writes a feature on each line."""
+
+    def __init__(self, file: TextIO, task: Task, placement: Placement | None) -> None:
+        self._file, self._placement, self._shapely = file, placement, geo_library("shapely", _NEEDED_FOR)
+        self._classes = list(zip(task.output_names, task.constants()["class_values"].tolist(), strict=True))
+        self._separator = "\n"
+        file.write('{"type": "FeatureCollection", "features": [')
+
+    def add(self, classes: Sequence[int], outlines: np.ndarray, tolerance: float) -> None:
+        areas = self._shapely.area(outlines)
+        if tolerance:
+            outlines = self._shapely.simplify(outlines, tolerance)
+        for index, pixels, geometry in zip(classes, areas, self._geometries(outlines), strict=True):
+            self._begin_feature(index, pixels)
+            self._file.write(geometry + "}")
+
+    def add_in_parts(self, index: int, pixels: float, outline: Any, more_holes: Iterable[np.ndarray]) -> None:
+        """One polygon, whose further holes come a batch at a time."""
+        self._begin_feature(index, pixels)
+        self._file.write('{"type":"Polygon","coordinates":[' + _rings_of(*self._geometries(np.array([outline]))))
+        for holes in more_holes:
+            self._file.writelines("," + _rings_of(hole) for hole in self._geometries(holes, clockwise=True))
+        self._file.write("]}}")
+
+    def close(self) -> None:
+        self._file.write("\n]}\n")
+
+    def _begin_feature(self, index: int, pixels: float) -> None:
+        name, value = self._classes[index]
+        properties = json.dumps({"class": name, "value": value, "pixels": int(pixels)})
+        self._file.write(f'{self._separator}{{"type": "Feature", "properties": {properties}, "geometry": ')
+        self._separator = ",\n"
+
+    def _geometries(self, outlines: np.ndarray, clockwise: bool = False) -> np.ndarray:
+        shapely, placement = self._shapely, self._placement
         if placement:
             outlines = shapely.transform(shapely.segmentize(outlines, _LONGEST_EDGE), lambda at: _on_map(at, placement))
-        for outline, area, (_, index) in zip(shapely.orient_polygons(outlines), areas, traced, strict=True):
-            properties = json.dumps({"class": names[index], "value": values[index], "pixels": int(area)})
-            yield f'{{"type": "Feature", "properties": {properties}, "geometry": {shapely.to_geojson(outline)}}}'
+        return shapely.to_geojson(shapely.orient_polygons(outlines, exterior_cw=clockwise))
+
+
+def _rings_of(polygon: str) -> str:
+    """What a GeoJSON polygon has within the brackets of its coordinates."""
+    return polygon[polygon.index("[") + 1 : polygon.rindex("]")]
 
 
 def placement_for(raster: Raster) -> tuple[Placement | None, str | None]:

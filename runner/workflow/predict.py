@@ -95,6 +95,10 @@ def _predict(
         message = f"the polygons of {counted(len(writer.unplaced), 'image')} are not in longitude and latitude"
         fix = "warp the inputs onto a map grid first, for instance with gdalwarp"
         request.findings.warn("polygons-unplaced", message, fix, writer.unplaced)
+    if writer.unsimplified:
+        message = f"{counted(len(writer.unsimplified), 'image', 'have')} polygons with too many holes to be simplified"
+        fix = "they are written exactly; a larger --min-area fills small holes"
+        request.findings.warn("polygons-unsimplified", message, fix, writer.unsimplified)
     if bad:
         message = f"{counted(len(bad), 'file')} could not be predicted; the rest are done"
         fix = "give whole files with the bands and bit depth of the training data"

@@ -13,6 +13,7 @@ from rasterio.control import GroundControlPoint
 
 from runner.cli.main import run as run_command
 from runner.data.placement import Placement
+from runner.inference import polygons
 from runner.inference.polygons import Outlining, PolygonWriter
 from tests.labels.scenes import place, save_placed
 from tests.support import TINY, quick, save, scene, write_pairs
@@ -35,11 +36,13 @@ def outlined(ids, outlining, placement=None, absent=None):
     writer = PolygonWriter(Path("out.geojson").absolute(), ids.shape, task, outlining)
     for top in range(0, len(ids), 7):
         writer.add(ids[top : top + 7], None if absent is None else absent[top : top + 7])
-    writer.finish(placement)
+    return writer.finish(placement)
 
 
 @pytest.mark.parametrize("crs", [None, "EPSG:32633", "EPSG:2263"])
-def test_any_mask_comes_back_from_its_polygons(crs):
+def test_any_mask_comes_back_from_its_polygons(crs, monkeypatch):
+    monkeypatch.setattr(polygons, "_STRIP_PIXELS", 6 * 600)
+    monkeypatch.setattr(polygons, "_MOST_HOLES", 20)
     rng = np.random.default_rng(0)
     ids, absent = rng.integers(0, 3, (40, 600)), rng.random((40, 600)) < 0.05
     ids[10:30] = 1  # through several strips, with long edges
@@ -52,7 +55,35 @@ def test_any_mask_comes_back_from_its_polygons(crs):
     assert max(each["properties"]["pixels"] for each in found) > 0.9 * 20 * 600
     outlines = [shapely.geometry.shape(each["geometry"]) for each in found]
     assert all(each.is_valid and each.exterior.is_ccw for each in outlines)
+    assert not any(hole.is_ccw for each in outlines for hole in each.interiors)
     assert list(Path().glob(".polygons-*")) == []
+
+
+@pytest.mark.parametrize(("rows", "most_holes"), [(1, 5000), (3, 2), (8, 0), (25, 10), (90, 10)])
+def test_strips_give_the_polygons_that_gdal_traces_from_the_whole_mask(rows, most_holes, monkeypatch):
+    monkeypatch.setattr(polygons, "_STRIP_PIXELS", rows * 70)
+    monkeypatch.setattr(polygons, "_MOST_HOLES", most_holes)
+    # From specks of one class to specks of the other, so areas branch, meet at corners and close around islands.
+    ids = 1 + (np.random.default_rng(rows).random((90, 70)) < np.linspace(0.1, 0.9, 90)[:, None]).astype(np.uint8)
+    ids[30:60, 20:50], ids[33:57, 23:47], ids[36:54, 26:44], ids[40:50, 30:40] = 1, 2, 1, 0
+    outlined(ids, Outlining())
+
+    def canonical(geometry):
+        return shapely.geometry.shape(geometry).normalize().simplify(0).normalize().wkt
+
+    found = drawn("out.geojson", ids.shape)[1]
+    ours = [(canonical(each["geometry"]), each["properties"]["value"], each["properties"]["pixels"]) for each in found]
+    whole = features.shapes(ids, mask=ids > 0)
+    assert sorted(ours) == sorted((canonical(each), value, shapely.geometry.shape(each).area) for each, value in whole)
+
+
+def test_a_polygon_with_too_many_holes_stays_exact():
+    ids = np.ones((150, 150), int)
+    ids[1:-1:2, 1:-1:2] = 0
+    assert outlined(ids, Outlining(simplify=2)) == 1 and outlined(ids[:20], Outlining(simplify=2)) == 0
+    assert outlined(ids, Outlining()) == 0
+    outlined(ids, Outlining(simplify=2))
+    np.testing.assert_array_equal(drawn("out.geojson", ids.shape)[0], ids)
 
 
 def test_specks_join_their_neighbours_and_outlines_are_simplified():
@@ -75,7 +106,7 @@ def test_specks_join_their_neighbours_and_outlines_are_simplified():
 
 
 @pytest.mark.slow
-def test_predict_writes_the_polygons_of_each_mask_and_replaces_only_its_own(capsys):
+def test_predict_writes_the_polygons_of_each_mask_and_replaces_only_its_own(capsys, monkeypatch):
     quick(*write_pairs(classes=3), *TINY, "train.epochs=6", "optimizer.lr=0.03", "output.dir=run").train()
     save_placed("new/a.tif", scene(5, (300, 70), classes=3)[0])
     save("new/a.png", scene(6, (20, 20), classes=3)[0])
@@ -97,6 +128,9 @@ def test_predict_writes_the_polygons_of_each_mask_and_replaces_only_its_own(caps
         assert run_command(["predict", "run", f"{name}.tif", "--out", "odd", "--polygons"]) == 0
         assert f"{name}.tif: {reason}" in capsys.readouterr().err
         np.testing.assert_array_equal(drawn(f"odd/{name}.geojson", (20, 20), transform)[0], Image.open("out/a.png.png"))
+
+    monkeypatch.setattr(polygons, "_MOST_HOLES", -1)
+    assert run_command([*words, "--simplify=1"]) == 0 and "warning[polygons-unsimplified]" in capsys.readouterr().err
 
     Path("out/a.tif.geojson").write_text("corrected in a GIS")
     for more, code in (
