@@ -169,7 +169,7 @@ def test_the_readmes_job_and_commands_work_and_print_what_it_shows():
     for block in blocks(readme, "console"):
         command, _, shown = block.partition("\n")
         if "runner train" in command:  # it takes minutes, so only its plan is held against the page
-            command, shown = command.replace("train", "check --quick"), shown.partition("…")[0]
+            command, shown = command.replace("train", "check --quick"), shown.partition("…")[0].rstrip()
         done = subprocess.run([sys.executable, "-m", *shlex.split(command)[1:]], capture_output=True, text=True)
         printed = [" ".join(line.split()) for line in (done.stdout + done.stderr).splitlines()]
         assert {" ".join(line.split()) for line in shown.splitlines()} - {"…"} <= set(printed)
