@@ -1,4 +1,4 @@
-"""The connected areas of a mask as polygons, in memory that does not grow with the mask.
+"""The connected areas of a mask as polygons. Only a strip and the outer rings that are still open are in memory.
 
 GDAL traces one strip at a time, and the pieces that meet at a seam are joined. A hole is final as soon as it is closed,
 so it waits in a file, and only outer rings are joined. One area of a speckled scene can have millions of holes.
