@@ -16,6 +16,7 @@ GeoTags = tuple[tuple[int, int, int, Any], ...]  # GeoTIFF code, type, count, va
 # `EPSG:n` or WKT; the GeoTIFF keys of a system that has no number; or empty if the file names none.
 Crs = str | GeoTags
 
+WGS84 = "EPSG:4326"  # longitude and latitude
 PIXEL_SCALE, TIE_POINTS, MATRIX, KEYS, KEY_DOUBLES, KEY_TEXTS, RPC = 33550, 33922, 34264, 34735, 34736, 34737, 50844
 GEO_TAGS = (PIXEL_SCALE, TIE_POINTS, MATRIX, KEYS, KEY_DOUBLES, KEY_TEXTS, RPC)
 _MODEL_KEY, _RASTER_KEY, _GEOGRAPHIC_KEY, _PROJECTED_KEY, _UNIT_KEY = 1024, 1025, 2048, 3072, 3076
@@ -57,7 +58,7 @@ def placed(transform: Any, crs: Crs, metres_per_unit: float | None = None) -> Pl
     if (a, b, d, abs(e)) == (1, 0, 0, 1) and not crs and max(abs(c), abs(f)) <= 1:
         return None
     if metres_per_unit is None:
-        is_geographic = crs == "EPSG:4326" or str(crs).startswith("GEOG") or (not crs and abs(e) < 1e-3)
+        is_geographic = crs == WGS84 or str(crs).startswith("GEOG") or (not crs and abs(e) < 1e-3)
         metres_per_unit = _METRES_PER_DEGREE if is_geographic else 1.0
     return Placement(numbers, crs, metres_per_unit)
 

@@ -15,7 +15,7 @@ from rasterio import Affine, features
 
 from runner.support.parallel import chunks
 
-_POLYGONS_AT_A_TIME = 2000
+POLYGONS_AT_A_TIME = 2000
 
 
 class StoredHoles(NamedTuple):
@@ -91,7 +91,7 @@ class Tracer:
 def _pieces(strip: np.ndarray, top: int) -> Iterator[tuple[Area, list[float]]]:
     """The areas within one strip, each with the y of its upper and lower edge."""
     traced = features.shapes(strip, mask=strip > 0, transform=Affine.translation(0, top))
-    for chunk in chunks(traced, _POLYGONS_AT_A_TIME):
+    for chunk in chunks(traced, POLYGONS_AT_A_TIME):
         # Many at once, which is several times faster than a constructor for each.
         polygons = [geometry["coordinates"] for geometry, _ in chunk]
         rings = [ring for polygon in polygons for ring in polygon]

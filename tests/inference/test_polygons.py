@@ -13,7 +13,7 @@ from rasterio.control import GroundControlPoint
 
 from runner.cli.main import run as run_command
 from runner.data.placement import Placement
-from runner.inference import polygons
+from runner.inference import geojson, polygons
 from runner.inference.polygons import Outlining, PolygonWriter
 from tests.labels.scenes import place, save_placed
 from tests.support import TINY, quick, save, scene, write_pairs
@@ -42,7 +42,7 @@ def outlined(ids, outlining, placement=None, absent=None):
 @pytest.mark.parametrize("crs", [None, "EPSG:32633", "EPSG:2263"])
 def test_any_mask_comes_back_from_its_polygons(crs, monkeypatch):
     monkeypatch.setattr(polygons, "_STRIP_PIXELS", 6 * 600)
-    monkeypatch.setattr(polygons, "_MOST_HOLES", 20)
+    monkeypatch.setattr(geojson, "_MOST_HOLES", 20)
     rng = np.random.default_rng(0)
     ids, absent = rng.integers(0, 3, (40, 600)), rng.random((40, 600)) < 0.05
     ids[10:30] = 1  # through several strips, with long edges
@@ -62,7 +62,7 @@ def test_any_mask_comes_back_from_its_polygons(crs, monkeypatch):
 @pytest.mark.parametrize(("rows", "most_holes"), [(1, 5000), (3, 2), (8, 0), (25, 10), (90, 10)])
 def test_strips_give_the_polygons_that_gdal_traces_from_the_whole_mask(rows, most_holes, monkeypatch):
     monkeypatch.setattr(polygons, "_STRIP_PIXELS", rows * 70)
-    monkeypatch.setattr(polygons, "_MOST_HOLES", most_holes)
+    monkeypatch.setattr(geojson, "_MOST_HOLES", most_holes)
     # From specks of one class to specks of the other, so areas branch, meet at corners and close around islands.
     ids = 1 + (np.random.default_rng(rows).random((90, 70)) < np.linspace(0.1, 0.9, 90)[:, None]).astype(np.uint8)
     ids[30:60, 20:50], ids[33:57, 23:47], ids[36:54, 26:44], ids[40:50, 30:40] = 1, 2, 1, 0
@@ -129,7 +129,7 @@ def test_predict_writes_the_polygons_of_each_mask_and_replaces_only_its_own(caps
         assert f"{name}.tif: {reason}" in capsys.readouterr().err
         np.testing.assert_array_equal(drawn(f"odd/{name}.geojson", (20, 20), transform)[0], Image.open("out/a.png.png"))
 
-    monkeypatch.setattr(polygons, "_MOST_HOLES", -1)
+    monkeypatch.setattr(geojson, "_MOST_HOLES", -1)
     assert run_command([*words, "--simplify=1"]) == 0 and "warning[polygons-unsimplified]" in capsys.readouterr().err
 
     Path("out/a.tif.geojson").write_text("corrected in a GIS")

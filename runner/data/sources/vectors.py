@@ -7,7 +7,7 @@ from runner.data.formats.annotations.vectors import read_vectors
 from runner.data.formats.images import open_file
 from runner.data.listing import Listed, Request, split_in
 from runner.data.map_polygons import MapMask, PolygonSet
-from runner.data.placement import crs_name
+from runner.data.placement import WGS84, crs_name
 from runner.data.polygon_classes import classes_and_values
 from runner.data.raster import BadFile
 from runner.data.sources.annotations import Drawings, parsed, report_imageless, report_unannotated
@@ -64,7 +64,7 @@ def _check_they_meet(
         except BadFile:
             continue  # the survey says what is wrong with it
         systems.add(crs_name(placement.crs if placement else ""))
-        is_projected = any(layer.crs not in ("", "EPSG:4326") for layer in polygons.layers)
+        is_projected = any(layer.crs not in ("", WGS84) for layer in polygons.layers)
         if placement is None and (is_projected or not has_one_each):
             unplaced.append(images[position].path)
         elif len(polygons.values) and not len(polygons.within(placement, whole)[0]):

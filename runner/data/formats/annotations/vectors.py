@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.data.placement import geo_library
+from runner.data.placement import WGS84, geo_library
 from runner.data.raster import BadFile
 from runner.findings import cause
 
@@ -51,7 +51,7 @@ def _layer(name: str, content: Any, shapely: Any) -> VectorLayer:
     }
     crs = about["crs"] or ""
     # GeoJSON that names no system counts as degrees, and many tools write metres or pixels into it all the same.
-    if crs == "EPSG:4326" and kept.any() and np.abs(shapely.total_bounds(parts[kept])).max() > 360:
+    if crs == WGS84 and kept.any() and np.abs(shapely.total_bounds(parts[kept])).max() > 360:
         crs = ""
     return VectorLayer(name, crs, parts[kept], fields, int((~kept).sum()))
 
