@@ -5,7 +5,7 @@ import inspect
 import os
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +20,12 @@ from runner.findings import Finding, JobWarning, choose_from, refusal
 from runner.inference.inputs import rasters_of
 from runner.io.images import open_file
 from runner.io.raster import BadFile, Raster
+from runner.objects.numbered import numbered_strips
 from runner.plan.schema import Draft, Plan
 from runner.runs.folder import RESULT, RunFolder
 from runner.support.environment import import_frameworks
 from runner.support.progress import Progress
+from runner.tasks.objects.writer import ObjectWriter
 from runner.tasks.writer import RowWriter
 from runner.workflow.check import (
     Checked,
@@ -36,6 +38,8 @@ from runner.workflow.check import (
 
 if TYPE_CHECKING:
     from runner.inference.ensemble import Ensemble
+
+_OfRasters = Callable[[Sequence[Raster]], np.ndarray]
 
 
 class _Warnings(Progress):
@@ -169,7 +173,7 @@ class Run:
 
     @property
     def thresholds(self) -> dict[str, float]:
-        """For `multi_label`, the probability from which each class is predicted. Otherwise empty."""
+        """For `multi_label` and objects, the score from which each class is predicted. Otherwise empty."""
         return dict(self._folder.finished_result().get("thresholds", {}))
 
     @functools.cached_property
@@ -191,36 +195,51 @@ class Run:
         A job that stacks rasters also takes a mapping from its names for them to such arrays.
         The result is what `runner predict` writes: a mask in your own values or colours, a class name,
         the names of several classes, or numbers in the target's units. With `probabilities=True` it has a last axis
-        of classes.
+        of classes. For `instances` it is the numbered label image, and for `detection` what `objects` gives.
         """
+        if probabilities and self.plan.finds_objects:
+            raise refusal("predict-option", "objects have scores, and no probabilities", "call `objects`")
+        return self._applied(functools.partial(self._predict_rasters, probabilities=probabilities), image)
+
+    def objects(self, image: Any) -> np.ndarray:
+        """A structured array with a row for each object, best first. It takes what `predict` takes.
+
+        Its fields are `class`, `score`, the box as `left`, `top`, `right` and `bottom`, the centre as `x` and `y`,
+        and `area`, in pixels.
+        """
+        model = self._model
+        writer = model.writer
+        if not isinstance(writer, ObjectWriter):
+            raise refusal("predict-option", f"task={self.plan.task} finds no objects", "call `predict`")
+        return self._applied(lambda rasters: writer.table(model.objects(rasters)), image)
+
+    def _applied(self, function: _OfRasters, image: Any) -> np.ndarray:
         if isinstance(image, str | os.PathLike):
-            return self._predict_file(os.fspath(image), probabilities)
+            return self._predict_file(os.fspath(image), function)
         if isinstance(image, Mapping):
             arrays = {name: np.asarray(pixels) for name, pixels in image.items()}
-            return self._predict_named(arrays, probabilities)
-        return self._predict_array(np.asarray(image), probabilities)
-
-    def _predict_array(self, pixels: np.ndarray, probabilities: bool) -> np.ndarray:
+            if not (arrays and all(pixels.ndim == 4 for pixels in arrays.values())):
+                return self._predict_one(arrays, self._raster_names, function)
+            batch = [dict(zip(arrays, parts, strict=True)) for parts in zip(*arrays.values(), strict=True)]
+            return self._stacked([self._predict_one(named, self._raster_names, function) for named in batch])
+        pixels = np.asarray(image)
         if pixels.ndim != 4:
-            return self._predict_one(pixels, (), probabilities)
-        predictions = [self._predict_one(image, (), probabilities) for image in pixels]
-        return self._stacked(predictions, probabilities)
+            return self._predict_one(pixels, (), function)
+        return self._stacked([self._predict_one(single, (), function) for single in pixels])
 
-    def _predict_named(self, arrays: dict[str, np.ndarray], probabilities: bool) -> np.ndarray:
-        is_batch = bool(arrays) and all(pixels.ndim == 4 for pixels in arrays.values())
-        if not is_batch:
-            return self._predict_one(arrays, self._raster_names, probabilities)
-        predictions = []
-        for parts in zip(*arrays.values(), strict=True):
-            image = dict(zip(arrays, parts, strict=True))
-            predictions.append(self._predict_one(image, self._raster_names, probabilities))
-        return self._stacked(predictions, probabilities)
-
-    def _stacked(self, predictions: list[np.ndarray], probabilities: bool) -> np.ndarray:
-        return np.stack(predictions) if probabilities else self._model.writer.stacked(predictions)
+    def _stacked(self, predictions: list[np.ndarray]) -> np.ndarray:
+        """Lists of names or of objects differ in length, so each is an element."""
+        if predictions and predictions[0].ndim == 1 and predictions[0].dtype.kind in "UV":
+            return np.fromiter(predictions, object, len(predictions))
+        return np.stack(predictions)
 
     def _predict_rasters(self, rasters: Sequence[Raster], probabilities: bool) -> np.ndarray:
         model = self._model
+        if isinstance(model.writer, ObjectWriter):
+            objects = model.objects(rasters)
+            if model.writer.has_masks:
+                return np.concatenate(list(numbered_strips(objects, rasters[0].size)))
+            return model.writer.table(objects)
         if isinstance(model.writer, RowWriter):
             chances = model.whole(rasters)
             return chances if probabilities else np.asarray(model.decode(chances))
@@ -229,7 +248,7 @@ class Run:
             return np.concatenate([values for values, _ in strips])
         return np.concatenate([model.decode(values, gaps) for values, gaps in strips])
 
-    def _predict_file(self, path: str, probabilities: bool) -> np.ndarray:
+    def _predict_file(self, path: str, function: _OfRasters) -> np.ndarray:
         layers = self.plan.bands.layers
         if len(layers) > 1:
             raise refusal("predict-option", "the model stacks several rasters", "give their arrays by the job's names")
@@ -237,14 +256,14 @@ class Run:
             with open_file(path, read_options(self._folder.config().data)) as stored:
                 raster = stored.as_intensities()
                 check_depth(raster.dtype, layers[0])
-                return self._predict_rasters([raster], probabilities)
+                return function([raster])
         except BadFile as error:
             fix = "give a whole image file" if error.code == "bad-file" else error.fix
             raise refusal(error.code, f"{path}: {error}", fix) from error
 
-    def _predict_one(self, image: Any, names: Sequence[str], probabilities: bool) -> np.ndarray:
+    def _predict_one(self, image: Any, names: Sequence[str], function: _OfRasters) -> np.ndarray:
         try:
-            return self._predict_rasters(rasters_of(image, self._model.plan, names), probabilities)
+            return function(rasters_of(image, self._model.plan, names))
         except BadFile as error:
             if error.code == "bad-file":
                 fix = "give height × width × channels, with all bands of the training files"

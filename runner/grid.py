@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,12 +139,28 @@ def padded(values: np.ndarray, size: Size, fill: float | None, first_axis: int =
     return np.pad(values, margins, constant_values=fill)
 
 
+def nearest_places(side: int, new_side: int) -> np.ndarray:
+    """For each place along a resampled axis, the old one that holds its middle."""
+    return (2 * np.arange(new_side) + 1) * side // (2 * new_side)
+
+
 def nearest(values: np.ndarray, size: Size) -> np.ndarray:
     """Resampled by nearest neighbour, which makes no value that was not there."""
     for axis, side in enumerate(size):
-        middles = 2 * np.arange(side) + 1
-        values = values.take(middles * values.shape[axis] // (2 * side), axis)
+        values = values.take(nearest_places(values.shape[axis], side), axis)
     return values
+
+
+def regrouped(strips: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """Strips of any heights as strips of one. The last may be lower."""
+    held = None
+    for strip in strips:
+        held = strip if held is None or not len(held) else np.concatenate([held, strip])
+        while len(held) >= rows:
+            yield held[:rows]
+            held = held[rows:]
+    if held is not None and len(held):
+        yield held
 
 
 def as_plane(values: np.ndarray, rank: int) -> np.ndarray:

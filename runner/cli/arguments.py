@@ -125,8 +125,9 @@ def _add_run_commands(commands: Any) -> None:
     predict.add_argument("--flips", action="store_true", help="average over flipped copies")
     predict.add_argument("--exact", action="store_true", help="give the exports' numbers, and never use 8 bits")
     predict.add_argument("--all-hosts", action="store_true", help="share the work with the same command on other hosts")
+    predict.add_argument("--threshold", type=float, metavar="SCORE", help="report objects or labels from this score on")
     predict.add_argument("--rle", action="store_true", help="also write a table of run lengths")
-    predict.add_argument("--polygons", action="store_true", help="also write each mask as GeoJSON")
+    predict.add_argument("--polygons", action="store_true", help="also write masks or objects as GeoJSON")
     predict.add_argument(
         "--min-area", type=int, default=0, metavar="PIXELS", help="merge smaller polygons into a neighbour"
     )

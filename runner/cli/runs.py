@@ -81,6 +81,7 @@ def predict(arguments: Namespace, console: Console) -> None:
         polygons=_outlining(arguments),
         any_pixel_size=arguments.any_pixel_size,
         exact=arguments.exact,
+        threshold=arguments.threshold,
     )
     count, findings = predict_runs(folders, inputs, arguments.out, options, arguments.flips, device, console)
     console.say(f"predicted {counted(count, 'image')} into {arguments.out}")

@@ -53,6 +53,10 @@ class Request:
         target_format = self.task.target_format
         return target_format if isinstance(target_format, RasterFormat) else None
 
+    @property
+    def takes_objects(self) -> bool:
+        return self.rasters is not None and self.rasters.takes_objects
+
     def declared_classes(self) -> set[str]:
         """Every label that the job, or the run that is scored, names."""
         return {*map(str, self.data.class_entries), *(self.known_classes or ())}
@@ -198,11 +202,6 @@ def unread_among(paths: Sequence[str]) -> JobError | None:
         message = f"{counted(count, 'file', 'are')} {unread.verdict}"
         files = [path for path in paths if unsupported.by_name(path)]
         return refusal("format-unread", message, unread.conversion, files)
-    if boxes := [path for path in paths[:1000] if path.lower().endswith(".xml") and unsupported.holds_boxes(path)]:
-        message = (
-            "the annotations are Pascal VOC's boxes, which are not read: a box does not say which pixels are the object"
-        )
-        return refusal("format-unread", message, unsupported.BOXES_FIX, boxes)
     return None
 
 

@@ -7,6 +7,7 @@ Records, augmentation, the step and scoring go by a field's kind, so none of the
 | image    | yes                   | float channels               | NaN      |
 | mask     | yes                   | a class id                   | IGNORED  |
 | features | yes, at a stride      | an encoder's float channels  |          |
+| objects  | yes                   | its object: see CLASS below  | NaN      |
 | label    | no                    | a class id                   | IGNORED  |
 | values   | no                    | float channels               | NaN      |
 
@@ -27,7 +28,16 @@ TOKENS = "tokens"
 MIXED_IN = "mixed_in"  # in a finished training batch: the share of each image that is its partner's
 IGNORED = -1
 
-Kind = Literal["image", "mask", "features", "label", "values"]
+# What a pixel of an `objects` field holds. So no window has a limit on their number, and a crop keeps each whole box.
+CLASS = 0
+CORE = 1  # how deep it lies in its object, up to 1; 0 for the background
+EDGES = slice(2, 6)  # how far its middle is from the left, top, right and bottom of the object's box
+NO_OBJECT = (0.0, 0.0, 1.0, 1.0, 1.0, 1.0)
+# A model gives the logit of lying on an object, that of CORE, the logarithms of EDGES, and a logit for each class.
+INSIDE = 0
+CLASS_LOGITS = slice(6, None)
+
+Kind = Literal["image", "mask", "features", "objects", "label", "values"]
 Example = Arrays  # by field
 Batch = dict[str, Tensor]  # by field, and by `weight_of` each target
 
@@ -60,7 +70,7 @@ class Field:
 
     @property
     def on_grid(self) -> bool:
-        return self.kind in ("image", "mask", "features")
+        return self.kind in ("image", "mask", "features", "objects")
 
     @property
     def holds_ids(self) -> bool:
@@ -69,6 +79,13 @@ class Field:
     @property
     def dtype(self) -> str:
         return "int32" if self.holds_ids else "float32"
+
+    @property
+    def stored_dtype(self) -> str:
+        """Of a target in a record."""
+        if self.kind == "objects":
+            return "float16"
+        return "uint8" if self.holds_ids and self.channels < 255 else self.dtype
 
     @property
     def gap(self) -> float:
@@ -83,7 +100,13 @@ class Field:
     def shape(self, size: Size) -> tuple[int, ...]:
         if self.holds_ids:
             return self.grid(size)
-        return (*self.grid(size), self.channels)
+        return (*self.grid(size), len(NO_OBJECT) if self.kind == "objects" else self.channels)
+
+    def class_ids(self, values: np.ndarray) -> np.ndarray:
+        """For each element of a mask or of objects. It is IGNORED where there is none."""
+        if self.holds_ids:
+            return values
+        return np.where(values[..., CORE] > 0, values[..., CLASS], IGNORED).astype(np.int32)
 
     def is_valid(self, values: np.ndarray) -> np.ndarray:
         """For each element, whether it counts."""
@@ -157,3 +180,16 @@ class ExampleSpec:
             outputs[name] = joined[..., start : start + field.channels]
             start += field.channels
         return outputs
+
+    def unflipped(self, outputs: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+        """The outputs for a batch of flipped images, as those for the images themselves. Axes count from the last."""
+        if not self.targets[self.main].on_grid:
+            return outputs
+        outputs = np.flip(outputs, axes)
+        if self.targets[self.main].kind != "objects":
+            return outputs
+        order = np.arange(outputs.shape[-1])
+        for axis in axes:
+            near = EDGES.start + (-2 - axis)  # left for the columns, and top for the rows
+            order[[near, near + 2]] = near + 2, near
+        return outputs[..., order]

@@ -25,6 +25,9 @@ class MetricAccumulator:
         """The targets come with their weights. A batch's rows beyond `samples` only fill it."""
         for name, scores in self._scores.items():
             add_to_scores(scores, name, samples, targets, predicted)
+        self.add_sums(targets, sums)
+
+    def add_sums(self, targets: Arrays, sums: Mapping[str, Any]) -> None:
         self._weight += float(targets[weight_of(self._main)].sum(dtype=np.float64))
         for name, values in sums.items():
             self._sums[name] += float(np.sum(values, dtype=np.float64))

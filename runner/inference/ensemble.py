@@ -1,16 +1,18 @@
 """One run, or the average of several, applied to the rasters of one sample."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from runner.data.bands import read_bands
 from runner.findings import refusal
-from runner.grid import Size, Window
+from runner.grid import Size, Window, regrouped
+from runner.inference.object_finder import find_objects, targets_and_writer
 from runner.inference.predictor import Predictor
 from runner.io.raster import Raster
-from runner.tasks.writer import RasterWriter
+from runner.objects import Objects
+from runner.plan.schema import Plan
+from runner.tasks.writer import ArrayWriter, RasterWriter
 
 _STRIP_ROWS = 256
 
@@ -27,7 +29,8 @@ _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"softmax": _log, "si
 
 
 class Ensemble:
-    def __init__(self, predictors: Sequence[Predictor]) -> None:
+    def __init__(self, predictors: Sequence[Predictor], threshold: float | None = None) -> None:
+        """`threshold` takes the place of those that were chosen on validation."""
         self.predictors = predictors
         self.plan = predictors[0].plan
         traits = {
@@ -42,7 +45,10 @@ class Ensemble:
                 message = f"the runs differ in their {name}: {' and '.join(map(str, values))}"
                 raise refusal("ensemble", message, "average only runs on the same kind of data")
         other_targets = [predictor.plan.targets for predictor in predictors[1:]]
-        self.plan = self.plan.replace(targets=self.plan.targets.averaged_with(other_targets))
+        targets = self.plan.targets.averaged_with(other_targets)
+        if threshold is not None:
+            targets = targets.calibrated({"thresholds": dict.fromkeys(targets.output_names, threshold)})
+        self.plan = self.plan.replace(targets=targets)
         self.writer = self.plan.main.writer
 
     def takes_whole(self, size: Size) -> bool:
@@ -64,7 +70,8 @@ class Ensemble:
             def read(part: Window) -> np.ndarray:
                 return read_bands(rasters, part.within(area), run.plan.bands)
 
-            return _regrouped(run.strips(read, area.size))
+            # Runs with different windows give strips of different heights.
+            return regrouped((strip for _, strip in run.strips(read, area.size)), _STRIP_ROWS)
 
         strips_by_run = [strips_of(run) for run in self.predictors]
         top = 0
@@ -93,21 +100,32 @@ class Ensemble:
 
     def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
         """As one model would give them before its activation, which is what losses and scores take."""
-        inverses = {name: _inverse_of(parts.objective.activation) for name, parts in self.plan.parts.items()}
         if self.plan.dense:
             strips = self._averaged(rasters, area)
         else:
             strips = iter([(Window.whole(area.size), self._whole(rasters, area))])
         for window, values in strips:
-            by_target = self.plan.example.split_outputs(values)
-            yield window, np.concatenate([inverses[name](part) for name, part in by_target.items()], axis=-1)
+            yield window, before_activation(values, self.plan)
+
+    def objects(self, rasters: Sequence[Raster]) -> Objects:
+        """Those that are reported, best first."""
+        _, writer = targets_and_writer(self.plan)
+        return writer.reported(find_objects(self.predictors, rasters, rasters[0].whole))
 
     def decode(self, values: np.ndarray, absent: np.ndarray | None = None) -> np.ndarray:
         """In the user's own terms, with nodata where the input is absent."""
+        assert isinstance(self.writer, ArrayWriter)
         decoded = self.writer.decode(values)
         if absent is not None and isinstance(self.writer, RasterWriter):
             decoded[absent] = self.writer.image_format.nodata or 0
         return decoded
+
+
+def before_activation(values: np.ndarray, plan: Plan) -> np.ndarray:
+    """From probabilities or values to outputs that would give them."""
+    by_target = plan.example.split_outputs(values)
+    outputs = [_inverse_of(parts.objective.activation)(by_target[name]) for name, parts in plan.parts.items()]
+    return np.concatenate(outputs, axis=-1)
 
 
 def _can_have_gaps(raster: Raster) -> bool:
@@ -119,15 +137,3 @@ def _inverse_of(activation: str) -> Callable[[np.ndarray], np.ndarray]:
         message = f"runs that end in {activation} cannot be scored together"
         raise refusal("ensemble", message, "evaluate each run by itself")
     return _INVERSES[activation]
-
-
-def _regrouped(strips: Iterator[tuple[Any, np.ndarray]]) -> Iterator[np.ndarray]:
-    """Strips of one height, as runs with different windows give strips of different heights."""
-    held = None
-    for _, strip in strips:
-        held = strip if held is None else np.concatenate([held, strip])
-        while len(held) >= _STRIP_ROWS:
-            yield held[:_STRIP_ROWS]
-            held = held[_STRIP_ROWS:]
-    if held is not None and len(held):
-        yield held

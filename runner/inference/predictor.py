@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from runner.grid import Size, Window, fits_in
 from runner.inference import tiles
 from runner.inference.export import serving_module
 from runner.inference.runtimes.split_module import fastest_form
+from runner.io.raster import Raster
+from runner.pipeline.examples import read_image
 from runner.plan.schema import Augment, Plan
 from runner.runs.folder import SAVED_MODEL, RunFolder
 from runner.support.environment import quiet_native_logs
@@ -83,10 +85,7 @@ class Predictor:
     def _averaged(self, function: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -> np.ndarray:
         total: Any = 0
         for axes in self._flips:
-            outputs = function(np.flip(images, axes))
-            if outputs.ndim == images.ndim:
-                outputs = np.flip(outputs, axes)
-            total += outputs
+            total += self.plan.example.unflipped(function(np.flip(images, axes)), axes)
         return np.asarray(total / len(self._flips))
 
     def takes_whole(self, size: Size) -> bool:
@@ -106,6 +105,11 @@ class Predictor:
         else:
             forward = functools.partial(self._averaged, self._window)
             yield from tiles.blend(read, size, self.plan.geometry.size, forward, self.replicas)
+
+    def maps(self, rasters: Sequence[Raster], area: Window) -> Iterator[np.ndarray]:
+        """The strips of an area of the rasters, at the scale at which the plan reads it."""
+        read = functools.partial(read_image, rasters, area, plan=self.plan)
+        return (strip for _, strip in self.strips(read, self.plan.size_as_read(area.size)))
 
     def activated(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities, or values."""

@@ -1,5 +1,6 @@
 """Scores a model on samples at their own resolution, from the very outputs that `predict` writes."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,9 @@ import numpy as np
 from keras import ops
 
 from runner import grid
+from runner.data.bands import read_bands
 from runner.data.opener import Opener
+from runner.data.sample import Sample
 from runner.data.spec import IMAGE, Batch, Example, weight_of
 from runner.data.survey.samples import Surveyed
 from runner.engine.criterion import Criterion
@@ -17,6 +20,7 @@ from runner.engine.metrics import MetricAccumulator
 from runner.grid import Window
 from runner.inference import tiles
 from runner.inference.ensemble import Ensemble
+from runner.inference.object_finder import find_objects, targets_and_writer
 from runner.inference.predictor import Predictor
 from runner.io.raster import ReadOptions
 from runner.pipeline.examples import read_example
@@ -25,9 +29,12 @@ from runner.reporting.pictures import Pictured, is_drawn_like_target
 from runner.support.parallel import chunks, in_threads
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays
+from runner.tasks.objects.evaluator import NOTHING
+from runner.tasks.objects.scores import ObjectScores
 
 _MOST_WAITING_OUTPUTS = 2**22  # values for each batch that a thread predicts ahead
 _LARGEST_PICTURED = 1024
+_SAMPLES_PER_THREAD = 4
 
 
 class Scored(NamedTuple):
@@ -65,6 +72,8 @@ def score(
 ) -> Scored:
     """The scores number the samples from `first_number` on."""
     plan = predictor.plan
+    if plan.finds_objects:
+        return _score_objects(predictor, criterion, samples, options, progress, first_number)
     spec = plan.example
     evaluators = {name: parts.evaluator for name, parts in plan.parts.items()}
     scored = Scored(MetricAccumulator(plan), MetricAccumulator(plan), "")
@@ -90,6 +99,51 @@ def score(
         scored.baseline.add(numbers, targets, idle, {})
         progress.update("score", part.numbers[-1] + 1, len(samples))
     return scored
+
+
+def _members(predictor: Predictor | Ensemble) -> Sequence[Predictor]:
+    return predictor.predictors if isinstance(predictor, Ensemble) else [predictor]
+
+
+def _score_objects(
+    predictor: Predictor | Ensemble,
+    criterion: Criterion | None,
+    samples: Sequence[Surveyed],
+    options: ReadOptions,
+    progress: Progress,
+    first_number: int,
+) -> Scored:
+    """Against the objects as they are labelled, also where they overlap."""
+    plan = predictor.plan
+    targets, _ = targets_and_writer(plan)
+
+    def score_some(numbers: list[int]) -> Scored:
+        scored = Scored(MetricAccumulator(plan), MetricAccumulator(plan), NOTHING)
+        assert isinstance(scored.model.scores, ObjectScores)
+        assert isinstance(scored.baseline.scores, ObjectScores)
+
+        def add_loss(sample: Sample, window: Window, maps: np.ndarray) -> None:
+            assert criterion
+            batch = plan.example.weighted(_as_batch([read_example(sample, opener.open(sample), window, plan)]))
+            scored.model.add_sums(batch, _sums(criterion, batch, {plan.example.main: maps[None]}, plan))
+
+        with Opener(options) as opener:
+            for number in numbers:
+                sample = samples[number].sample
+                images, target = opener.open(sample)
+                assert target
+                watch = functools.partial(add_loss, sample) if criterion else None
+                found = find_objects(_members(predictor), images, sample.window or images[0].whole, watch)
+                labelled = targets.objects(sample, target)
+                scored.model.scores.add_objects(first_number + number, labelled, found)
+                scored.baseline.scores.add_objects(first_number + number, labelled, found[:0])
+        return scored
+
+    groups = list(chunks(range(len(samples)), _SAMPLES_PER_THREAD))
+    # Threads that predict at the same time fill the batches of several devices.
+    parts = in_threads(score_some, groups, mostly_waits=_members(predictor)[0].is_on_devices)
+    nothing = Scored(MetricAccumulator(plan), MetricAccumulator(plan), NOTHING)
+    return functools.reduce(Scored.merged, progress.track("score", parts, len(groups)), nothing)
 
 
 def first_metric(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptions, progress: Progress) -> Metric:
@@ -186,8 +240,24 @@ def _strips(
 
 
 def examples(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> list[Pictured]:
+    pictured = _pictured_objects if predictor.plan.finds_objects else _pictured
     with Opener(options) as opener:
-        return [_pictured(predictor, surveyed, opener) for surveyed in samples]
+        return [pictured(predictor, surveyed, opener) for surveyed in samples]
+
+
+def _pictured_objects(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opener) -> Pictured:
+    plan = predictor.plan
+    targets, writer = targets_and_writer(plan)
+    images, target = opener.open(surveyed.sample)
+    assert target
+    shown = Window.whole(surveyed.size)
+    if plan.geometry.keeps_scale:
+        shown = Window.whole([min(side, round(_LARGEST_PICTURED / plan.geometry.zoom)) for side in surveyed.size])
+    area = shown.within(surveyed.sample.window)
+    image = read_bands(images, area, plan.bands)
+    labelled = targets.objects(surveyed.sample, target).seen_through(shown)
+    found = writer.reported(find_objects(_members(predictor), images, area))
+    return Pictured(surveyed.id, image[..., plan.bands.rgb] if plan.bands.rgb else image, labelled, found)
 
 
 def _pictured(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opener) -> Pictured:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from runner.findings import JobError
 from runner.grid import Size, Window
 from runner.io.geo.placement import GeoTags, Placement
+from runner.objects import Objects
 
 STRIP_BYTES = 32 << 20
 # Anything larger is missing: tools mark gaps with the largest float32, and round it in different ways.
@@ -71,6 +72,9 @@ class Raster:
     camera_files: tuple[str, ...] = ()  # RPCs beside the file
     regridding: str = ""  # how it related to the sample's grid, if it was not simply on it
     segment_rows: int = 1  # rows that are decoded together
+    # Of a mask that is drawn: the objects that it is drawn from which meet a window, with their masks or without.
+    objects: Callable[[Window, bool], Objects] | None = None
+    objects_read: dict[object, Objects] = field(default_factory=dict)  # kept, as every tile needs them
 
     @classmethod
     def of(cls, array: np.ndarray, rank: int = 2) -> "Raster":

@@ -61,7 +61,6 @@ FORMATS = (
     UnsupportedFormat("Zarr", (".zarray", ".zgroup", "zarr.json"), "save its arrays as TIFFs with zarr and tifffile"),
 )
 HEAD_BYTES = 352  # enough for every signature
-BOXES_FIX = "make masks from the boxes with a tool such as SAM, or list each image's classes in a table"
 
 
 def by_name(name: str) -> UnsupportedFormat | None:
@@ -89,10 +88,6 @@ def _head(path: str, size: int) -> bytes:
 
 def of_file(path: str) -> UnsupportedFormat | None:
     return by_content(_head(path, HEAD_BYTES))
-
-
-def holds_boxes(path: str) -> bool:
-    return b"<bndbox" in _head(path, 4096)
 
 
 def names_in_zip(path: str) -> list[str]:

@@ -55,10 +55,10 @@ def crops_of(
     """For each sample. `search` applies `search_sample` to each, and is needed only where some pixels do not count."""
     geometry = plan.geometry
     if not training:
-        return [evaluation_crops(sample.size, geometry.size) for sample in samples]
+        return [evaluation_crops(plan.size_as_read(sample.size), geometry.size) for sample in samples]
     pixels = sum(math.prod(sample.size) for sample in samples)
     if plan.targets.cover(pixels) and not plan.bands.has_missing and not geometry.favor_rare:
-        return [_crop_for_each_cell(sample.size, plan) for sample in samples]
+        return [_crop_for_each_cell(plan.size_as_read(sample.size), plan) for sample in samples]
 
     crops = []
     anchors = []
@@ -154,6 +154,7 @@ def search_sample(surveyed: Surveyed, opener: Opener, plan: Draft) -> Searched:
     rng = np.random.default_rng(int(surveyed.image_digest[:16], 16))
     sparse_share = _SPARSE_IN_A_TILE if geometry.crop else _SPARSE
     rare = favoured_classes(plan)
+    size = plan.size_as_read(surveyed.size)
     crops = []
     anchors = []
 
@@ -161,17 +162,17 @@ def search_sample(surveyed: Surveyed, opener: Opener, plan: Draft) -> Searched:
         place = np.unravel_index(rng.choice(np.flatnonzero(where)), cell.size)
         return as_size(np.add(cell.start, place))
 
-    for offset, row in itertools.groupby(cells(surveyed.size, geometry.size), lambda cell: cell.start[0]):
-        strip = Window.whole(surveyed.size).strip(offset, geometry.size[0])
+    for offset, row in itertools.groupby(cells(size, geometry.size), lambda cell: cell.start[0]):
+        strip = Window.whole(size).strip(offset, geometry.size[0])
         targets = read_example(surveyed.sample, opener.open(surveyed.sample), strip, plan)[main]
         for cell in row:
             target = targets[cell.relative_to(strip).slices]
             is_valid = field.is_valid(target)
             if is_valid.any():
                 keep = pick(is_valid, cell) if is_valid.mean() < sparse_share else None
-                crops.append(training_crop(cell.start, surveyed.size, geometry, plan.model.token_stride, keep))
+                crops.append(training_crop(cell.start, size, geometry, plan.model.token_stride, keep))
             for class_id in rare:
-                where = target == class_id
+                where = field.class_ids(target) == class_id
                 if where.any():
                     anchors.append(Anchor(pick(where, cell), class_id, int(where.sum())))
     return crops, anchors
@@ -196,4 +197,5 @@ def add_rare_crops(
         position, anchor = candidates[choice]
         corner = as_size(anchor.point - np.array(geometry.size) // 2)
         keep = anchor.point if geometry.crop else None
-        crops[position].append(training_crop(corner, samples[position].size, geometry, plan.model.token_stride, keep))
+        size = plan.size_as_read(samples[position].size)
+        crops[position].append(training_crop(corner, size, geometry, plan.model.token_stride, keep))

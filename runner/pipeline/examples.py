@@ -1,4 +1,4 @@
-"""Reads a sample, or a window of it, as an example at the source's resolution."""
+"""Reads a sample, or a window of it, as an example. Only a plan with a zoom, or for objects, scales it here."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,16 +13,31 @@ from runner.findings import refusal
 from runner.grid import Window
 from runner.io.raster import BadFile, Raster
 from runner.plan.schema import Draft
+from runner.resampling import resampled
+
+
+def read_image(rasters: Sequence[Raster], area: Window, part: Window, plan: Draft) -> np.ndarray:
+    """The selected bands in a part of an area of the rasters, once that area has been scaled as the plan says."""
+
+    def read(window: Window) -> np.ndarray:
+        return read_bands(rasters, window.within(area), plan.bands)
+
+    return resampled(read, area.size, plan.size_as_read(area.size), part)
 
 
 def read_example(
     sample: Sample, rasters: tuple[Sequence[Raster], Raster | None], part: Window | None, plan: Draft
 ) -> Example:
-    """`part` is relative to the sample. Where the image has no data at all, the targets have a gap too."""
+    """`part` is a window of the sample as the plan reads it. Where the image has no data, the targets have a gap."""
     images, target = rasters
-    window = part.within(sample.window) if part else sample.window
-    image = read_bands(images, window, plan.bands)
-    targets = plan.targets.read(sample, target, window)
+    area = sample.window or images[0].whole
+    size = plan.size_as_read(area.size)
+    image = read_image(images, area, part or Window.whole(size), plan)
+    if size == area.size:
+        targets = plan.targets.read(sample, target, part.within(sample.window) if part else sample.window)
+    else:
+        assert target
+        targets = plan.targets.read_scaled(sample, target, size, part or Window.whole(size))
     if image.dtype.kind == "f" and np.isnan(image[..., 0]).any():
         is_empty = np.isnan(image).all(axis=-1)
         for name, field in plan.targets.fields.items():

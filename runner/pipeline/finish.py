@@ -39,5 +39,6 @@ def _filled(stored: Tensor, field: Field, ops: Ops) -> tuple[Tensor, Tensor]:
     """The target without gaps, and where it had none."""
     if field.holds_ids:
         return ops.cast(ops.maximum(stored, 1) - 1, "int32"), stored > 0
+    stored = ops.cast(stored, "float32")
     is_valid = ops.all(ops.isfinite(stored), axis=-1)
     return ops.where(is_valid[..., None], stored, np.array(field.filler, np.float32)), is_valid

@@ -1,5 +1,6 @@
 """A batch for the check, without preparing the whole split."""
 
+import math
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -42,6 +43,7 @@ def first_samples(plan: Plan, train: Sequence[Surveyed], count: int) -> Sequence
 
 
 def _corner(surveyed: Surveyed, plan: Plan) -> Surveyed:
-    corner = Window.whole(smaller_sides(surveyed.size, plan.geometry.size))
+    tile = tuple(math.ceil(side / plan.geometry.zoom) for side in plan.geometry.size)
+    corner = Window.whole(smaller_sides(surveyed.size, tile))
     sample = replace(surveyed.sample, window=corner.within(surveyed.sample.window))
     return surveyed._replace(sample=sample, stamp=stamp_of(sample))

@@ -26,6 +26,8 @@ def generated_batch(plan: Plan, rng: np.random.Generator, training: bool) -> Arr
             values = rng.integers(0, spec.targets[name].channels, shape, np.int32)
             if not is_finished:
                 values += 1  # a stored 0 is a gap
+        elif name in spec.targets and spec.targets[name].kind == "objects":
+            values = rng.uniform(0.1, 1, shape)  # all of the first class
         elif name in ones:
             values = np.ones(shape)
         elif name == CORNERS:

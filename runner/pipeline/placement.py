@@ -16,8 +16,6 @@ from runner.pipeline.finish import IS_REAL, finished
 from runner.pipeline.ops import Ops
 from runner.plan.schema import Plan
 
-_MOST_CLASSES_IN_A_BYTE = 254  # as records store them
-
 
 def finished_in_step(batch: Batch, plan: Plan, training: bool, ops: Ops) -> Batch:
     placement = plan.device.preprocess
@@ -40,13 +38,11 @@ def crossing_layout(plan: Plan, count: int, training: bool) -> dict[str, ArraySp
         size = geometry.record if placement == "step" else geometry.trained_size
     layout = {IS_REAL: ArraySpec((count,), "bool")}
     for name, field in plan.example.fields.items():
-        dtype = field.dtype
+        dtype = field.stored_dtype
         if name == IMAGE:
             dtype = _image_dtype(plan, is_moved=training and placement == "split")
         elif name == TOKENS:
             dtype = "float16"
-        elif field.holds_ids and field.channels <= _MOST_CLASSES_IN_A_BYTE:
-            dtype = "uint8"
         layout[name] = ArraySpec((count, *field.shape(size)), dtype)
 
     if training:

@@ -31,6 +31,7 @@ from runner.pipeline.records import (
     key_of,
     lock_of,
     seal,
+    stored_ids,
     write_record,
 )
 from runner.pipeline.tokens import Tokenizer, add_tokens
@@ -123,6 +124,7 @@ class _Writer:
             slots = np.random.default_rng(0).permutation(layout.count)
         centres = tiling.centres_per_record(geometry) if self.training else 0
         shares = self.plan.targets.shares
+        main = self.plan.example.main
         index = empty_index(layout.count, geometry.rank, centres)
         maker = RecordMaker(self.plan, columns)
 
@@ -137,7 +139,7 @@ class _Writer:
                 if corners:
                     index["corners"][slot] = corners
                 if centres:
-                    ids = record[self.plan.example.main].astype(np.int32) - 1  # as `stored_target` has them
+                    ids = stored_ids(record[main], self.plan.example.targets[main])
                     index["centres"][slot] = tiling.centres_in(ids, shares, seed=slot)
 
         list(self._for_each(f"prepare {self.split}", write_sample))
@@ -159,7 +161,7 @@ class _Writer:
         geometry = self.plan.geometry
         if not geometry.crop:
             return None
-        extent = smaller_sides(surveyed.size, geometry.size) if geometry.keeps_scale else geometry.size
+        extent = smaller_sides(geometry.scaled(surveyed.size), geometry.size)
         return tiling.corners_of_parts(extent, geometry.crop, self.plan.model.token_stride)
 
     def _search(self) -> Iterator[tiling.Searched]:

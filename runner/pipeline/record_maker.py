@@ -55,7 +55,7 @@ class RecordMaker:
 
     def _resized(self, example: Example) -> Example:
         geometry = self._plan.geometry
-        if geometry.keeps_scale or example[IMAGE].shape[:-1] == geometry.size:
+        if self._plan.tiles_large_images or geometry.keeps_scale or example[IMAGE].shape[:-1] == geometry.size:
             return example
         image = self._resize_image(example[IMAGE].astype(np.float32, copy=False)).numpy()
         resized = example | {IMAGE: image}

@@ -39,7 +39,7 @@ class Column(Frozen):
 
     @property
     def gap(self) -> float:
-        return math.nan if self.dtype == "float32" else 0
+        return math.nan if np.dtype(self.dtype).kind == "f" else 0
 
 
 def columns_for(sample_sizes: Iterable[Size], size: Size, plan: Draft) -> dict[str, Column]:
@@ -47,8 +47,7 @@ def columns_for(sample_sizes: Iterable[Size], size: Size, plan: Draft) -> dict[s
     # The transforms come later, so the image has the files' bands.
     columns = {IMAGE: Column(dtype=_image_dtype(sample_sizes, plan), shape=(*size, len(plan.bands.selected)))}
     for name, field in spec.targets.items():
-        is_small = field.holds_ids and field.channels < 255
-        columns[name] = Column(dtype="uint8" if is_small else field.dtype, shape=field.shape(size))
+        columns[name] = Column(dtype=field.stored_dtype, shape=field.shape(size))
     if TOKENS in spec.inputs:
         columns[TOKENS] = Column(dtype="float16", shape=spec.inputs[TOKENS].shape(size))
     return columns
@@ -59,10 +58,17 @@ def stored_target(values: np.ndarray, field: Field) -> np.ndarray:
     return np.asarray(values + 1) if field.holds_ids else values
 
 
+def stored_ids(stored: np.ndarray, field: Field) -> np.ndarray:
+    """The class of each element of a record's target."""
+    return field.class_ids(stored.astype(np.int32) - 1 if field.holds_ids else stored)
+
+
 def _image_dtype(sample_sizes: Iterable[Size], plan: Draft) -> str:
     """That of the files, unless it needs NaN."""
     geometry = plan.geometry
-    has_smaller = geometry.keeps_scale and not all(fits_in(geometry.size, size) for size in sample_sizes)
+    has_smaller = geometry.keeps_scale and not all(
+        fits_in(geometry.size, geometry.zoomed(size)) for size in sample_sizes
+    )
     if has_smaller or geometry.fit == "letterbox" or plan.bands.has_missing:
         return "float32"
     return plan.bands.dtype.name

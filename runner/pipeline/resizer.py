@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from runner.grid import Size, middle_sides
-from runner.plan.schema import Geometry
+from runner.plan.schema import ZOOM_STEPS, Geometry
 from runner.support.tensor import Tensor
 
 NAN = float("nan")
@@ -19,6 +19,11 @@ def scaled_size(size: Tensor, geometry: Geometry) -> Tensor:
     size = tf.cast(size, tf.float64)
     factor = tf.reduce_min(tf.minimum(tf.constant(geometry.size, tf.float64) / size, 1))
     return tf.maximum(tf.cast(tf.round(size * factor), tf.int32), 1)
+
+
+def zoomed_size(size: Tensor, geometry: Geometry) -> Tensor:
+    """As `Geometry.zoomed`."""
+    return tf.maximum((size * round(geometry.zoom * ZOOM_STEPS) + ZOOM_STEPS // 2) // ZOOM_STEPS, 1)
 
 
 def cropped(images: Tensor, geometry: Geometry) -> Tensor:

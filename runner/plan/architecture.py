@@ -1,7 +1,9 @@
 """The kind of model, the recipe that suits it, and its dimensions."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 from runner.config.schema import JobConfig
 from runner.findings import choose_from, refusal
@@ -14,10 +16,12 @@ from runner.plan.evidence import Evidence
 from runner.plan.fine_tuning import fine_tunes, freeze_epochs, keys_of_fine_tuning
 from runner.plan.image_recipe import ImageRecipe
 from runner.plan.inputs import Inputs
+from runner.plan.object_recipe import ObjectRecipe
 from runner.plan.pixel_recipe import FINE_STRIDE, PixelRecipe
 from runner.plan.recipe import Recipe
 from runner.plan.schema import Device, Model, Reasons
 from runner.tasks import task_named
+from runner.tasks.objects.targets import ObjectTargets
 
 # By family and width: the encoders whose scores were measured in 8 bits.
 _SOUND_IN_8_BITS = {("dinov2", 384)}
@@ -43,13 +47,13 @@ def model_kind(config: JobConfig) -> str:
 
 
 def recipe_for(config: JobConfig, preset: str, device: Device, evidence: Evidence) -> Recipe:
-    kind = PixelRecipe if task_named(config.task).dense else ImageRecipe
+    is_dense = task_named(config.task).dense
     encoder = evidence.encoder
     token_stride = 0
     pyramid_levels = 0
     if encoder and encoder.spec.gives_tokens:
         token_stride = encoder.spec.strides[0]
-        if kind is PixelRecipe and config.model.depth == math.log2(FINE_STRIDE):
+        if is_dense and config.model.depth == math.log2(FINE_STRIDE):
             token_stride = FINE_STRIDE
     elif encoder:
         pyramid_levels = len(encoder.spec.strides)
@@ -57,7 +61,7 @@ def recipe_for(config: JobConfig, preset: str, device: Device, evidence: Evidenc
     is_built_in_from_scratch = not encoder and config.model.kind != "custom" and config.model.depth == "auto"
     is_pretrained = bool((encoder and config.model.pretrained) or config.train.init_from)
     is_tuned = fine_tunes(config, evidence, device)
-    recipe = kind(
+    recipe = _kind_of_recipe(is_dense, evidence)(
         preset=preset,
         device=device,
         is_pretrained=is_pretrained,
@@ -68,10 +72,19 @@ def recipe_for(config: JobConfig, preset: str, device: Device, evidence: Evidenc
         pyramid_levels=pyramid_levels,
         restores=evidence.data.restores and is_built_in_from_scratch,
     )
+    if isinstance(recipe, ObjectRecipe):
+        data = evidence.data
+        recipe = recipe.zoomed_for(data.every_size, config.data, data.orientation.up_matters and not data.block)
     # A run that this one starts from may have changed the encoder, so the published one's tokens are not its own.
     if not token_stride or is_tuned or config.train.init_from or not recipe.tokens_can_follow(config.augment):
         return recipe
     return _on_stored_tokens(recipe, config, evidence)
+
+
+def _kind_of_recipe(is_dense: bool, evidence: Evidence) -> Callable[..., Recipe]:
+    if isinstance(evidence.data.targets, ObjectTargets):
+        return functools.partial(ObjectRecipe, objects=evidence.data.targets.sizes)
+    return PixelRecipe if is_dense else ImageRecipe
 
 
 def _enlarges(config: JobConfig, evidence: Evidence) -> bool:

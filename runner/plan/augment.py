@@ -47,6 +47,10 @@ def plan_augment(
         # A job with these follows a published recipe, to which nothing is added but the crops.
         usual = {name: value for name, value in usual.items() if name in ("area", "shift")}
 
+    if task.finds_objects and (bending := [f"augment.{name}" for name in ("rotate", "elastic") if declared.get(name)]):
+        message = f"after {' or '.join(bending)}, a box no longer fits its object"
+        findings.error("augment", message, f"remove it with ~{bending[0]}; flips, quarter turns and zoom keep it exact")
+
     if size[-2] != size[-1]:
         usual["turns"] = False
         if declared.get("turns"):

@@ -18,9 +18,10 @@ from runner.plan.evidence import Evidence, Measured
 from runner.plan.geometry import plan_geometry
 from runner.plan.inputs import plan_inputs
 from runner.plan.optimizer import plan_optimizer
-from runner.plan.recipe import preset_for
-from runner.plan.schema import Device, Draft, Goal, Plan, Reasons
+from runner.plan.recipe import median_size, preset_for
+from runner.plan.schema import Device, Draft, Geometry, Goal, Plan, Reasons
 from runner.plan.stream import plan_stream
+from runner.plan.summary import DataSummary
 from runner.support import usercode
 from runner.support.machine import Machine
 from runner.tasks import task_named
@@ -95,7 +96,7 @@ def draft_plan(outline: Outline, evidence: Evidence, findings: Findings) -> Draf
         normalize=inputs.normalize,
         channels=inputs.channels,
         scaling=inputs.scaling,
-        targets=data.targets,
+        targets=data.targets and data.targets.at_scale(_typical_scale(data, geometry)),
         augment=augment,
         model=model,
         objective=goal,
@@ -113,6 +114,11 @@ def draft_plan(outline: Outline, evidence: Evidence, findings: Findings) -> Draf
         rule(rules.Context(config, draft, data, evidence.splits), findings)
     findings.raise_if_refused()
     return draft
+
+
+def _typical_scale(data: DataSummary, geometry: Geometry) -> float:
+    size = median_size(data.every_size)
+    return math.sqrt(math.prod(geometry.scaled(size)) / math.prod(size))
 
 
 def complete_plan(draft: Draft, measured: Measured | None, metrics: tuple[Component, ...], findings: Findings) -> Plan:

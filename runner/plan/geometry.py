@@ -10,7 +10,7 @@ from runner.findings import Findings, refusal
 from runner.grid import Size, fits_in, size_text
 from runner.plan.image_recipe import are_better_cropped
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Geometry, Reasons
+from runner.plan.schema import Geometry, Reasons, zoomed
 
 _MOST_DISTORTION = 1.5
 _MOST_INPUT_PIXELS = 8192**2  # one layer's activations are then gigabytes
@@ -27,6 +27,9 @@ def plan_geometry(
     findings: Findings,
 ) -> Geometry:
     """With `may_crop`, the images are photos whose label holds for a part of them."""
+    if recipe.zoom != 1:
+        sizes = [zoomed(size, recipe.zoom) for size in sizes]
+        reasons["zoom"] = "suits the objects' sizes" if data.zoom == "auto" else "declared"
     largest = tuple(map(max, zip(*sizes, strict=True)))
     if data.size == "auto":
         size, fit, reasons["input_shape"] = recipe.input_size(sizes, largest, data.fit, is_a_view and not blocks)
@@ -66,6 +69,8 @@ def plan_geometry(
         findings.note("fit", f"images larger than {size_text(size)} are shrunk to fit before they are padded")
     elif fit == "resize":
         _warn_of_distortion(sizes, size, findings)
+    if recipe.zoom != 1 and fit in ("resize", "letterbox"):
+        findings.error("key-unused", "data.zoom has no effect on images that are resized", "set data.fit=auto")
     if data.favor_rare and fit != "tile":
         findings.warn("fit", "data.favor_rare has no effect, as the images are not tiled", "set data.fit=tile")
     reasons["fit"] = _reason_for_fit(fit, data, largest)
@@ -75,7 +80,7 @@ def plan_geometry(
     if fit == "tile" and not crop:
         # Up to half as large again as a tile, which leaves room to crop at random.
         record = tuple(max(side, min(side * 3 // 2, most)) for side, most in zip(size, largest, strict=True))
-    return Geometry(size=size, fit=fit, record=record, favor_rare=data.favor_rare, crop=crop)
+    return Geometry(size=size, fit=fit, record=record, favor_rare=data.favor_rare, crop=crop, zoom=recipe.zoom)
 
 
 def _reason_for_fit(fit: str, data: DataConfig, largest: Size) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from runner.data.labels.formats.objects import ObjectFacts
+from runner.data.survey.centroids import Centroids
 from runner.data.survey.samples import Surveyed
 from runner.plan.recipe import Orientation
 
@@ -19,17 +21,23 @@ def orientation_of(samples: Sequence[Surveyed]) -> Orientation:
     if all(sample.images[0].header.pixel_metres for sample in samples):
         return Orientation()  # seen from above
 
-    centroids = defaultdict(list)
-    for sample in samples:
-        for source, facts in enumerate((sample.images[0], sample.target)):
-            if not facts:
-                continue
-            for trait, *centroid in facts.centroids:
-                centroids[source, trait].append(centroid)
+    of_images = _keep_to_a_side([sample.images[0].centroids for sample in samples])
+    of_targets = _keep_to_a_side([sample.target.centroids for sample in samples if sample.target])
+    if isinstance(samples[0].target, ObjectFacts) and of_images[1]:
+        of_images[:] = False  # no view is lopsided, so this is the lighting, which says nothing about the objects
+    return Orientation(*(of_images | of_targets).tolist())
+
+
+def _keep_to_a_side(by_sample: Sequence[Centroids]) -> np.ndarray:
+    """Whether some trait does, downward and to the right."""
+    by_trait = defaultdict(list)
+    for centroids in by_sample:
+        for trait, *centroid in centroids:
+            by_trait[trait].append(centroid)
 
     matters = np.zeros(2, bool)
-    for offsets in centroids.values():
+    for offsets in by_trait.values():
         if len(offsets) >= _FEWEST_SAMPLES:
             effect = np.abs(np.mean(offsets, axis=0)) / (np.std(offsets, axis=0, ddof=1) + 1e-3)
             matters |= effect >= max(_LEAST_EFFECT, _LEAST_T / len(offsets) ** 0.5)
-    return Orientation(*matters.tolist())
+    return matters

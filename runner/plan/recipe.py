@@ -118,6 +118,7 @@ class Recipe(abc.ABC):
     band_sets: int = 1
     enlarges: bool = False  # the encoder gets a small image at a larger size, and a network on its pixels votes too
     photo_side: int = 224  # to which larger photos are shrunk, where one label describes them
+    zoom: float = 1.0  # as in `Geometry`
     pyramid_levels: int = 0  # of a pretrained one
     restores: bool = False  # a built-in model learns from scratch to give a better version of its input
 

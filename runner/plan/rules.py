@@ -12,6 +12,9 @@ from runner.plan.schema import Draft
 from runner.plan.summary import DataSummary
 from runner.support.text import counted
 from runner.tasks import TASKS
+from runner.tasks.objects.targets import ObjectTargets
+
+_SMALLEST_OBJECT = 6  # pixels a side
 
 
 class Context(NamedTuple):
@@ -107,6 +110,21 @@ def encoder_gets_scaled_input(job: Context, findings: Findings) -> None:
         findings.warn("normalize", message, "set data.normalize=auto")
 
 
+def objects_suit_the_scale(job: Context, findings: Findings) -> None:
+    targets = job.plan.targets
+    if not isinstance(targets, ObjectTargets):
+        return
+    geometry = job.plan.geometry
+    small = targets.sizes.small * targets.zoom
+    if small < _SMALLEST_OBJECT:
+        message = f"the model sees small objects at {small:.1f} pixels, and may miss them"
+        findings.warn("objects-scale", message, f"set data.fit=tile data.zoom={min(8, 2 * targets.zoom):.2g}")
+    large = targets.sizes.large * targets.zoom
+    if geometry.fit == "tile" and large > max(geometry.size):
+        message = f"large objects have {large:.0f} pixels, more than a tile, and may be found in pieces"
+        findings.warn("objects-scale", message, "lower data.zoom, or raise data.size")
+
+
 RULES: list[Callable[[Context, Findings], None]] = [
     validation_exists,
     monitored_class_is_validated,
@@ -116,4 +134,5 @@ RULES: list[Callable[[Context, Findings], None]] = [
     batch_norm_has_samples,
     mixed_samples_have_partners,
     encoder_gets_scaled_input,
+    objects_suit_the_scale,
 ]

@@ -1,6 +1,7 @@
 """The plan: every decision about a job, frozen. All that follows only carries it out."""
 
 import math
+import operator
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -18,8 +19,14 @@ from runner.tasks.targets import Targets
 from runner.tasks.task import Parts, Task
 
 PLAN_FORMAT = 2
+ZOOM_STEPS = 64  # a zoom is a multiple of one of these, so that every runtime gets the same sizes from it
 Reasons = dict[str, str]
 Placement = Literal["host", "split", "step"]  # of augmenting and normalising; see `pipeline/placement.py`
+
+
+def zoomed(size: Size, zoom: float) -> Size:
+    steps = round(zoom * ZOOM_STEPS)
+    return tuple(max(1, (side * steps + ZOOM_STEPS // 2) // ZOOM_STEPS) for side in size)
 
 
 class Device(Frozen):
@@ -59,6 +66,7 @@ class Geometry(Frozen):
     favor_rare: float = 0.0
     crop: Size | None = None  # a decoder on stored tokens trains on parts of the input of this size
     centred_share: float = 0.0  # of those parts, which are placed on a class that is drawn by its rarity
+    zoom: float = 1.0  # images are scaled by this as they are read, and then padded or tiled
 
     @property
     def rank(self) -> int:
@@ -72,11 +80,23 @@ class Geometry(Frozen):
     def keeps_scale(self) -> bool:
         return self.fit in ("none", "pad", "tile")
 
+    def zoomed(self, size: Size) -> Size:
+        return zoomed(size, self.zoom)
+
+    def scaled(self, size: Size) -> Size:
+        """What an image of this size is brought to, before it is padded or tiled."""
+        if self.keeps_scale:
+            return self.zoomed(size)
+        if self.fit != "letterbox":
+            return self.size
+        factor = min(1, *map(operator.truediv, self.size, size))
+        return tuple(max(1, round(side * factor)) for side in size)
+
     def pieces(self, size: Size) -> int:
         """How many model inputs an image of this size makes."""
         if self.fit != "tile":
             return 1
-        return math.prod(cell_counts(size, self.size))
+        return math.prod(cell_counts(self.zoomed(size), self.size))
 
     def pieces_of(self, sizes: Iterable[tuple[Size, int]]) -> int:
         """Of images of these sizes, each with its count."""
@@ -316,7 +336,15 @@ class Draft(Frozen):
     @property
     def tiles_large_images(self) -> bool:
         """Whether a prediction for an image larger than the input is blended from windows. Otherwise it is resized."""
-        return self.dense and self.geometry.keeps_scale
+        return self.finds_objects or (self.dense and self.geometry.keeps_scale)
+
+    @property
+    def finds_objects(self) -> bool:
+        return self.definition.finds_objects
+
+    def size_as_read(self, size: Size) -> Size:
+        """Of an image, in training and prediction. Objects are drawn and found at the model's own scale."""
+        return self.geometry.scaled(size) if self.finds_objects else size
 
     @property
     def example(self) -> ExampleSpec:

@@ -12,8 +12,10 @@ from matplotlib.patches import Patch
 
 from runner.data.spec import IGNORED
 from runner.grid import middle_plane
+from runner.objects import COUNTED, Objects
 from runner.reporting.titles import as_label, sample_titles
 from runner.support import storage
+from runner.tasks.objects.writer import ObjectWriter
 from runner.tasks.writer import RasterWriter, RowWriter, Writer
 
 MOST_CLASSES = 40
@@ -23,14 +25,14 @@ _LONGEST_SIDE = 384
 class Pictured(NamedTuple):
     name: str
     image: np.ndarray
-    target: np.ndarray  # with its gaps marked
-    predicted: np.ndarray | None = None
+    target: Any  # an array with its gaps marked, or objects
+    predicted: Any = None
 
     def as_plane(self) -> "Pictured":
         rank = self.image.ndim - 1
 
         def shown(values: Any) -> Any:
-            return middle_plane(values, rank) if np.ndim(values) >= rank else values
+            return middle_plane(values, rank) if isinstance(values, np.ndarray) and values.ndim >= rank else values
 
         return Pictured(self.name, shown(self.image), shown(self.target), shown(self.predicted))
 
@@ -73,8 +75,10 @@ def _viewable(pixels: np.ndarray) -> np.ndarray:
     return np.clip(np.nan_to_num((shown - low) / ((high - low) or 1)), 0, 1)
 
 
-def _input(example: Pictured, writer: RasterWriter, restores: bool) -> np.ndarray:
+def _input(example: Pictured, writer: Writer, restores: bool) -> np.ndarray:
     small = _small(example.image)
+    if not isinstance(writer, RasterWriter):
+        return _viewable(example.image)
     if is_drawn_like_target(example.image, example.target, restores) and writer.can_paint(small):
         painted = writer.paint(small)
         return painted if painted.ndim == 3 else np.stack([painted] * 3, axis=-1)
@@ -92,6 +96,12 @@ def _show_target(axes: Any, painted: np.ndarray, title: str, restores: bool) -> 
     _show(axes, painted, title, vmin=0, vmax=1, cmap=colour_map)
 
 
+def _show_objects(axes: Any, example: Pictured, objects: Objects, writer: ObjectWriter, what: str) -> None:
+    image = _viewable(example.image)
+    painted = writer.paint(objects.resized(example.image.shape[:2], image.shape[:2]), image)
+    _show(axes, painted, f"{np.count_nonzero(objects.roles == COUNTED):,} {what}")
+
+
 def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
     spacing = {"left": 0.02, "right": 0.98, "top": 1 - 0.12 / rows, "bottom": 0.02, "wspace": 0.06, "hspace": 0.2}
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing | margins)
@@ -100,11 +110,11 @@ def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
     return np.asarray(axes)
 
 
-def _legend(figure: Figure, writer: RasterWriter, examples: Sequence[Pictured]) -> None:
+def _legend(figure: Figure, writer: Writer, examples: Sequence[Pictured]) -> None:
     colours = list(writer.legend().items())
-    if not 0 < len(colours) <= MOST_CLASSES:
+    if not 1 < len(colours) <= MOST_CLASSES:
         return
-    if any((example.target == IGNORED).any() for example in examples):
+    if isinstance(writer, RasterWriter) and any((example.target == IGNORED).any() for example in examples):
         colours.append(("ignored", writer.paint(np.array(IGNORED))))
     patches = [Patch(facecolor=tuple(colour), edgecolor="grey") for _, colour in colours]
     names = [f" {as_label(name, 20)}" for name, _ in colours]
@@ -119,13 +129,17 @@ def _titled(examples: Sequence[Pictured], most: int) -> list[Pictured]:
 def predictions(examples: Sequence[Pictured], writer: Writer, restores: bool = False) -> Figure:
     if isinstance(writer, RowWriter):
         return _captioned_grid(Figure((10, 2.1 * math.ceil(len(examples) / 6))), examples, writer)
-    assert isinstance(writer, RasterWriter)
     examples = _titled(examples, 40)
     figure = Figure((9, 3 * len(examples) + 0.4))
     grid = _grid(figure, len(examples), 3, bottom=0.14 / len(examples))
     for axes, example in zip(grid, examples, strict=True):
         assert example.predicted is not None
         _show(axes[0], _input(example, writer, restores), example.name)
+        if isinstance(writer, ObjectWriter):
+            _show_objects(axes[1], example, example.target, writer, "labelled")
+            _show_objects(axes[2], example, example.predicted, writer, "found")
+            continue
+        assert isinstance(writer, RasterWriter)
         _show_target(axes[1], writer.paint(_small(example.target)), "target", restores)
         _show_target(axes[2], writer.paint(_small(example.predicted)), "prediction", restores)
     _legend(figure, writer, examples)
@@ -160,11 +174,14 @@ def preview(examples: Sequence[Pictured], writer: Writer, balance: Balance, rest
     if isinstance(writer, RowWriter):
         _captioned_grid(top, examples, writer)
         return figure
-    assert isinstance(writer, RasterWriter)
     examples = _titled(examples, 30)
     pairs = _grid(top, rows, 6, bottom=0.2 / rows).reshape(-1, 2)
     for (left, right), example in zip(pairs, examples, strict=False):
         _show(left, _input(example, writer, restores), example.name)
+        if isinstance(writer, ObjectWriter):
+            _show_objects(right, example, example.target, writer, "labelled")
+            continue
+        assert isinstance(writer, RasterWriter)
         painted = writer.paint(_small(example.target), _viewable(example.image))
         _show_target(right, painted, "target", restores)
     _legend(top, writer, examples)

@@ -109,6 +109,7 @@ def plan_rows(plan: Draft) -> list[tuple[str, str, str]]:
         "bands": f"{listed(plan.bands.selected)} of {plan.bands.channels}, {plan.bands.dtype}",
         "input_shape": size_text((*plan.geometry.size, plan.channels or "?")),
         "fit": plan.geometry.fit,
+        "zoom": f"{plan.geometry.zoom:g}" if plan.geometry.zoom != 1 else "",
         "stream": _stream(plan),
         "transforms": ", ".join(step.label for step in plan.transforms),
         "normalize": plan.normalize,

@@ -60,7 +60,7 @@ def counted(number: int, noun: str, verb: str = "") -> str:
 
 
 def _with_s(word: str) -> str:
-    ending = "es" if word.endswith(("s", "tch")) else "s"
+    ending = "es" if word.endswith(("s", "x", "tch")) else "s"
     return word + ending
 
 

@@ -1,7 +1,7 @@
 """The tasks, with a folder for each. All that differs between them is here; `task.py` says what one consists of."""
 
 from runner.findings import choose_from, refusal
-from runner.tasks import classification, image_to_image, multi_label, regression, segmentation
+from runner.tasks import classification, image_to_image, multi_label, objects, regression, segmentation
 from runner.tasks.task import Task
 
 TASKS: dict[str, Task] = {
@@ -10,6 +10,8 @@ TASKS: dict[str, Task] = {
     "multi_label": multi_label.TASK,
     "regression": regression.TASK,
     "image_to_image": image_to_image.TASK,
+    "instances": objects.INSTANCES,
+    "detection": objects.DETECTION,
 }
 
 

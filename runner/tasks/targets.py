@@ -12,7 +12,7 @@ from runner.data.spec import Example, Field
 from runner.data.splits.assignment import Splits
 from runner.data.survey.samples import Surveyed
 from runner.findings import Findings
-from runner.grid import Window
+from runner.grid import Size, Window
 from runner.io.raster import Raster
 from runner.support.frozen import Frozen
 
@@ -56,6 +56,10 @@ class Targets(Frozen):
         """The metric that picks the best weights, where the task's first does not suit these targets."""
         return None
 
+    def at_scale(self, zoom: float) -> Self:
+        """For a model that sees a typical image enlarged by this."""
+        return self
+
     # Reading
 
     @property
@@ -65,6 +69,10 @@ class Targets(Frozen):
     @abc.abstractmethod
     def read(self, sample: Sample, raster: Raster | None, window: Window | None) -> Example:
         """The sample's targets, with their gaps marked. `raster` is its target file, if it has one."""
+
+    def read_scaled(self, sample: Sample, raster: Raster, size: Size, window: Window) -> Example:
+        """The same in a window of the sample, once that has been brought to `size`."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def reading_key(self) -> object:

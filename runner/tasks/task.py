@@ -50,8 +50,14 @@ class Task:
         return isinstance(self.target_format, RasterFormat)
 
     @property
+    def finds_objects(self) -> bool:
+        return isinstance(self.target_format, RasterFormat) and self.target_format.takes_objects
+
+    @property
     def unit(self) -> str:
         """What there is a target for, in the plural."""
+        if self.finds_objects:
+            return "objects"
         return "pixels" if self.dense else "samples"
 
     @property

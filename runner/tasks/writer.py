@@ -1,7 +1,6 @@
 """The fourth part of a task: a prediction for one target in the user's own terms, in files and in pictures."""
 
 import abc
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +10,6 @@ from runner.support.tensor import Arrays
 
 class Writer(abc.ABC):
     @abc.abstractmethod
-    def decode(self, activated: np.ndarray) -> np.ndarray:
-        """From probabilities or values to a prediction."""
-
-    def stacked(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
-        """The decoded predictions of several images as one array."""
-        return np.stack(predictions)
-
-    @abc.abstractmethod
     def constants(self) -> Arrays:
         """What the exported model carries beside its weights."""
 
@@ -27,7 +18,13 @@ class Writer(abc.ABC):
         return {}
 
 
-class RowWriter(Writer):
+class ArrayWriter(Writer):
+    @abc.abstractmethod
+    def decode(self, activated: np.ndarray) -> np.ndarray:
+        """From probabilities or values to a prediction."""
+
+
+class RowWriter(ArrayWriter):
     """A prediction is a row of `predictions.csv`."""
 
     @property
@@ -55,7 +52,7 @@ class ImageFormat(NamedTuple):
     is_colour: bool = False  # the channels are red, green and blue in any kind of file
 
 
-class RasterWriter(Writer):
+class RasterWriter(ArrayWriter):
     """A prediction is an image on the input's grid."""
 
     @property

@@ -177,6 +177,7 @@ def _decided(plan: Plan) -> dict[str, Any]:
         "train.steps_per_epoch": plan.steps_per_epoch,
         "batch.size": plan.batch_size,
         "data.size": list(plan.geometry.size),
+        "data.zoom": plan.geometry.zoom,
         "data.normalize": plan.normalize,
     }
 

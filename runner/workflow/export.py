@@ -17,6 +17,7 @@ from runner.runs.folder import RunFolder
 from runner.support import storage
 from runner.support.environment import import_frameworks, quiet_native_logs
 from runner.support.progress import Progress
+from runner.support.tensor import Arrays
 from runner.workflow import export_scores
 from runner.workflow.protection import check_outputs
 
@@ -123,13 +124,16 @@ def _metadata(plan: Plan) -> dict[str, Any]:
     return {"task": plan.task, "bands": plan.bands.channels, "band_names": plan.bands.names, **constants}
 
 
-def _differences(converted: Callable[[np.ndarray], np.ndarray], saved: Any, plan: Plan) -> dict[str, float]:
+def _differences(converted: Callable[[np.ndarray], Arrays], saved: Any, plan: Plan) -> dict[str, float]:
     """NaN or infinity where the shapes or the gaps disagree."""
+    from runner.inference.export.formats.graph import by_name
+    from runner.inference.export.serving_module import OUTPUTS
+
     differences = {}
     for name, images in _inputs(plan).items():
-        actual = converted(images)
-        expected = saved(images).numpy()
-        if plan.classes:
+        actual = converted(images)[OUTPUTS]
+        expected = by_name(saved(images))[OUTPUTS].numpy()
+        if plan.classes and not plan.finds_objects:
             scale = 1.0
         else:
             scale = float(np.abs(expected).max()) or 1.0
@@ -146,7 +150,7 @@ def _inputs(plan: Plan) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     larger = (1, height + height // 3 + 1, width + 3)
     shapes = {
-        "its own size": (2, height, width),
+        "its own size": (1 if plan.finds_objects else 2, height, width),
         "smaller": (1, height * 2 // 3 or 1, width // 2 or 1),
         "larger": larger,
         "with gaps": larger,

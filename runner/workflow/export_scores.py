@@ -12,6 +12,7 @@ from runner.io.raster import ReadOptions
 from runner.plan.schema import Plan
 from runner.runs.folder import RunFolder
 from runner.support.progress import Progress
+from runner.support.tensor import Arrays
 from runner.workflow.evaluate import stored_split
 
 _MOST_SAMPLES = 2000
@@ -42,15 +43,15 @@ def validation_of(folder: RunFolder, may_lose: float, progress: Progress) -> Val
 
 
 def checked_scores(
-    saved: Any, quantized: Callable[[np.ndarray], np.ndarray], validation: Validation, progress: Progress
+    saved: Any, quantized: Callable[[np.ndarray], Arrays], validation: Validation, progress: Progress
 ) -> Scores:
-    from runner.inference.export.as_module import AsModule
+    from runner.inference.export.converted import ConvertedPredictor
     from runner.inference.predictor import Predictor
     from runner.inference.scorer import first_metric
 
     plan, samples, options, may_lose = validation
     metric, direction, before = first_metric(Predictor(plan, saved), samples, options, progress)
-    after = first_metric(Predictor(plan, AsModule(quantized, plan)), samples, options, progress).value
+    after = first_metric(ConvertedPredictor(plan, quantized), samples, options, progress).value
     worsening = before - after if direction == "max" else after - before
     lost = worsening / (abs(before) or 1)
     if not lost <= may_lose:  # so that NaN is refused too

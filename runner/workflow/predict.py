@@ -19,9 +19,9 @@ from runner.findings import Findings, Severity, refusal
 from runner.inference.ensemble import Ensemble
 from runner.inference.inputs import list_inputs
 from runner.inference.outputs import signature
+from runner.inference.outputs.object_files import ObjectFiles
 from runner.inference.outputs.polygons import outlined_classes
 from runner.inference.outputs.predictions import OutputOptions, PredictionWriter, writer_for
-from runner.inference.outputs.writers import write_table
 from runner.io.raster import BadFile, ReadOptions
 from runner.plan.schema import Device, Plan
 from runner.runs.folder import RunFolder
@@ -35,13 +35,11 @@ from runner.tasks.writer import RasterWriter
 from runner.workflow.loaded_runs import Work, loaded_runs
 from runner.workflow.protection import check_outputs
 
-TABLE = "predictions.csv"
-
 
 class _Outcome(NamedTuple):
     """Of one sample."""
 
-    rows: Sequence[Sequence[object]] | None = None  # None if it was not predicted
+    result: Any = None  # for `PredictionWriter.finish`; None if it was not predicted
     bad_file: str = ""
     other_scale: str = ""
 
@@ -70,10 +68,14 @@ def predict_runs(
         samples = list_inputs(inputs, folder, plan, request)
         work = Work(samples, _model_inputs(samples, plan, options) if device else 0, options, flips, wanted.exact)
         predictors, group = stack.enter_context(loaded_runs(folders, device, config.device, work, request.findings))
-        writer = writer_for(Ensemble(predictors), samples, folder, wanted, config.data)
+        ensemble = Ensemble(predictors, wanted.threshold)
+        writer: PredictionWriter
+        if plan.finds_objects:
+            writer = ObjectFiles(ensemble, samples, folder, wanted)
+        else:
+            writer = writer_for(ensemble, samples, folder, wanted, config.data)
 
-        outputs = [*writer.files, folder / TABLE] if writer.header else writer.files
-        names = [path.relative_to(folder) for path in outputs]
+        names = [path.relative_to(folder) for path in writer.files]
         destinations = [f"{out.rstrip('/')}/{name}" for name in names]
         check_outputs(destinations, [run.config() for run in folders], folders, samples, "predict-overwrite")
         if not wanted.force:  # no host writes before all have looked
@@ -87,22 +89,29 @@ def predict_runs(
             return list(progress.track("predict", outcomes, len(own))), writer.unplaced, writer.unsimplified
 
         outcomes, unplaced, unsimplified = map(_joined, zip(*group.gather(predict_share), strict=True))
-        if writer.header and group.is_chief:
-            _write_table(folder / TABLE, writer.header, samples, outcomes)
+        results = zip(samples, (outcome.result for outcome in outcomes), strict=True)
+        done = [(sample, result) for sample, result in results if result is not None]
+        if group.is_chief:
+            writer.finish(done)
         if is_remote:
             storage.upload(folder, out)
 
     _report(outcomes, sorted(unplaced), sorted(unsimplified), plan, wanted, request.findings)
-    return sum(outcome.rows is not None for outcome in outcomes), request.findings
+    return len(done), request.findings
 
 
 def _check_options(options: OutputOptions, plan: Plan) -> None:
     has_masks = isinstance(plan.main.writer, RasterWriter) and plan.classes
-    lacks_masks = (options.run_lengths or options.polygons) and not has_masks
-    lacks_classes = options.probabilities and not plan.classes
-    if lacks_masks or lacks_classes:
-        fix = "leave out --rle, --polygons and --probabilities"
-        raise refusal("predict-option", f"task={plan.task} has no such output", fix)
+    has_output = {
+        "--rle": has_masks or not options.run_lengths,
+        "--polygons": has_masks or plan.finds_objects or not options.polygons,
+        "--probabilities": (plan.classes and not plan.finds_objects) or not options.probabilities,
+        "--threshold": plan.main.evaluator.needs_calibration or options.threshold is None,
+    }
+    if lacking := [flag for flag, has in has_output.items() if not has]:
+        raise refusal("predict-option", f"task={plan.task} has no such output", f"leave out {' and '.join(lacking)}")
+    if options.threshold is not None and not 0 <= options.threshold <= 1:
+        raise refusal("predict-option", f"--threshold {options.threshold:g} is no score", "give one from 0 to 1")
     if options.polygons:
         outlined_classes(plan.main.writer, options.polygons)
 
@@ -138,14 +147,6 @@ def _predict(
 
 def _joined(shares: Sequence[Sequence[Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(shares))
-
-
-def _write_table(path: Path, header: Sequence[str], samples: Sequence[Sample], outcomes: Sequence[_Outcome]) -> None:
-    rows: list[Sequence[object]] = [("image", *header)]
-    for sample, outcome in zip(samples, outcomes, strict=True):
-        rows += [(sample.id, *row) for row in outcome.rows or ()]
-    write_table(path, rows)
-    signature.sign_beside(path)
 
 
 def _report(

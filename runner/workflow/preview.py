@@ -3,6 +3,7 @@
 import math
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from runner.plan.schema import Plan
 from runner.reporting import pictures
 from runner.support.cache import Cache
 from runner.support.progress import Progress
+from runner.tasks.objects.decoding import objects_in_field
+from runner.tasks.objects.writer import ObjectWriter
 from runner.workflow.check import Ready
 
 _MOST_PREPARED_PIXELS = 1 << 26
@@ -39,7 +42,7 @@ def write_preview(job: Ready, path: Path, bands: str | None, progress: Progress)
     main = plan.example.main
     field = plan.example.targets[main]
     images = batch[IMAGE]
-    targets = field.where(batch[weight_of(main)] > 0, batch[main], field.gap)
+    targets: Any = field.where(batch[weight_of(main)] > 0, batch[main], field.gap)
     restores = pictures.is_drawn_like_target(images, targets, plan.targets.restores)
     if plan.normalize == "standard" or restores:
         images = images * plan.scaling.scale + plan.scaling.offset  # one stretch for all bands keeps the colours
@@ -49,6 +52,9 @@ def write_preview(job: Ready, path: Path, bands: str | None, progress: Progress)
         images = images[..., order]
         if restores:
             targets = targets[..., order]
+
+    if isinstance(writer, ObjectWriter):
+        targets = [objects_in_field(target, writer.has_masks) for target in targets]
 
     names = [chosen[number].id for number in source.trained_samples(0)]
     examples = [example.as_plane() for example in map(pictures.Pictured, names, images, targets)]

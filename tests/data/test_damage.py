@@ -18,6 +18,7 @@ from tests.data.reading import PAIRS, example, noise, samples_of, write_masks, w
 from tests.data.records import example_bytes, framed, tensor_bytes
 from tests.data.test_arrays import idx
 from tests.labels import test_polygons as polygons
+from tests.objects import test_labels as boxes
 from tests.support import quick, save
 
 ROUNDS = 20 * int(os.environ.get("RUNNER_FUZZ", 1))
@@ -185,6 +186,26 @@ def test_damaged_annotations(kind, file, parser):
     fuzz(
         Path(file).write_bytes, Path(file).read_bytes(), f"runner.data.sources.annotations.{parser}", overrides, PIECES
     )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "file", "parser"),
+    [
+        ("voc", "data/Annotations/0.xml", "read_voc"),
+        ("corners", "data/boxes.csv", "read_box_table"),
+        ("cell", "data/boxes.csv", "read_box_table"),
+        ("coco", "data/boxes.json", "read_coco"),
+        ("yolo", "data/labels/0.txt", "read_yolo"),
+    ],
+)
+def test_damaged_boxes(kind, file, parser):
+    boxes.write_images()
+    boxes.BOXES[kind]()
+    targets = file if "boxes" in file else Path(file).parent
+    overrides = ["task=detection", "data.images=data/images", f"data.targets={targets}"]
+    parser = f"runner.data.sources.annotations.{parser}"
+    fuzz(Path(file).write_bytes, Path(file).read_bytes(), parser, overrides, PIECES)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -15,6 +15,7 @@ import pytest
 import runner
 from runner.support import accelerators
 from runner.tasks import TASKS
+from tests.objects.scenes import write_coco, write_numbered
 from tests.support import quick, scene, write_classes, write_pairs
 from tests.tasks import tables
 
@@ -88,7 +89,7 @@ ALL_PAIRS = {
 POSSIBLE = covering(filter(is_possible, DRAWN), ALL_PAIRS)
 # A refusal hides the other values of its case, so it stands only for pairs that no job can have.
 IMPOSSIBLE = covering(DRAWN, ALL_PAIRS.difference(*map(pairs_in, POSSIBLE)))
-IN_CI = POSSIBLE[:6]
+IN_CI = POSSIBLE[:7]
 
 
 def name_of(case):
@@ -103,6 +104,8 @@ def overrides_of(case):
         "multi_label": lambda: [tables.write_flags()],
         "regression": tables.write_numbers,
         "image_to_image": lambda: [write_pairs(size=SIZE)[0], "data.targets=images"],
+        "instances": lambda: write_numbered(size=SIZE, count=2, radius=(2, 4)),
+        "detection": lambda: write_coco(size=SIZE, count=2, radius=(2, 4)),
     }[case["task"]]()
     model = ["model.filters=4", "model.depth=2"]
     if case["model"] == "default":
@@ -119,7 +122,9 @@ def overrides_of(case):
 def assert_trains(job):
     run = job.train()
     assert all(map(math.isfinite, run.metrics.values())) and {"train/loss", "test/loss"} <= run.metrics.keys()
-    assert np.isfinite(run.predict(scene(0, SIZE)[0], probabilities=True)).all()
+    image = scene(0, SIZE)[0]
+    scores = run.objects(image)["score"] if run.plan.finds_objects else run.predict(image, probabilities=True)
+    assert np.isfinite(scores).all()
     with np.load(max((run.dir / "checkpoints").iterdir())) as last:
         assert any(last[name].any() for name in last if name.startswith("state/first_moment/")), (
             "no update was ever made"

@@ -159,6 +159,9 @@ class DataConfig(Section):
         "auto", "`[height, width]` of the model's input."
     )
     fit: Literal["auto", "resize", "crop", "pad", "tile"] = key("auto", "How images are brought to `data.size`.")
+    zoom: Auto | Annotated[float, Field(ge=1 / 64, le=8)] = key(
+        "auto", "For objects: images are scaled by this before they are tiled. `auto` follows the objects' sizes."
+    )
     favor_rare: Fraction = key(0.0, "With tiles: the share of training crops placed on rare classes.")
     classes: Auto | Count | tuple[int | str, ...] | dict[int | str, Label] = key(
         "auto", "A count, a list of values or names, or names mapped to values or colours.", read="literal"

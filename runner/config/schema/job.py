@@ -107,7 +107,7 @@ class JobConfig(Section):
     name: str | None = key(None, "Names the run; by default the job file's name.", read="literal", identity=False)
     task: str = key(
         "segmentation",
-        "`segmentation`, `classification`, `multi_label`, `regression` or `image_to_image`. "
+        "`segmentation`, `classification`, `multi_label`, `regression`, `image_to_image`, `instances` or `detection`. "
         "With `data=folders` the default is `classification`.",
     )
     seed: Index = key(0, "Fixes initial weights, order and augmentation.")

@@ -16,13 +16,14 @@ from runner.data.sample import DrawnMask
 from runner.discovery import class_names, pairing
 from runner.discovery.split_names import split_in, split_named
 from runner.findings import refusal
-from runner.io import unsupported
 from runner.io.annotations import IGNORE, Annotated, Shape
+from runner.io.annotations.box_tables import read_box_table
 from runner.io.annotations.coco import read_coco
 from runner.io.annotations.cvat import read_cvat
 from runner.io.annotations.imagej import read_imagej
 from runner.io.annotations.label_studio import read_label_studio
 from runner.io.annotations.labelme import read_labelme
+from runner.io.annotations.voc import read_voc
 from runner.io.annotations.yolo import read_yolo
 from runner.io.raster import BadFile
 from runner.support.text import counted, folded, read_text
@@ -30,7 +31,7 @@ from runner.support.text import counted, folded, read_text
 Parsed = TypeVar("Parsed")
 Matches = dict[int, tuple[Listed, Annotated]]  # by the image's position
 Drawings = dict[int, tuple[DrawnMask, str | None]]  # likewise; each with its split
-_OF_MANY_IMAGES = ("coco", "cvat", "label_studio")
+_OF_MANY_IMAGES = ("coco", "cvat", "label_studio", "table")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio's, which its exports of the images keep
 _MOST_OUTSIDE = 0.1  # of the polygons
 
@@ -43,13 +44,14 @@ def drawings_for(images: Sequence[Listed], kind: str, files: Sequence[Listed], r
         matches = _by_file_name(images, kind, files, request)
     entries = [annotated for _, annotated in matches.values()]
     _report_unusable_shapes(entries, request)
-    _check_scale(entries, files)
+    if not request.takes_objects:  # whose survey looks at every box
+        _check_scale(entries, files)
 
     numbers = defaultdict(set)
     for annotated in entries:
         annotated.shapes[:] = filter(_has_area, annotated.shapes)
         for shape in annotated.shapes:
-            if not shape.is_box and shape.name != IGNORE:
+            if (request.takes_objects or not shape.is_box) and shape.name != IGNORE:
                 numbers[shape.name].add(shape.number)
     classes = values_for(numbers, request)
 
@@ -69,14 +71,33 @@ def _has_area(shape: Shape) -> bool:
 
 def _report_unusable_shapes(entries: Sequence[Annotated], request: Request) -> None:
     shapes = [shape for entry in entries for shape in entry.shapes]
-    if shapes and all(shape.is_box for shape in shapes):
-        message = "the annotations hold only boxes, which are not read: a box does not say which pixels are the object"
-        raise refusal("format-unread", message, unsupported.BOXES_FIX)
-    if boxes := sum(shape.is_box for shape in shapes):
-        message = f"{counted(boxes, 'object', 'have')} only a box, whose pixels count as neither object nor background"
-        request.findings.warn("annotation", message, "draw their outlines")
+    if shapes and request.rasters and request.rasters.needs_outlines:
+        _report_boxes(shapes, request)
     if empty := sum(not _has_area(shape) for shape in shapes):
         request.findings.warn("annotation", f"{counted(empty, 'object', 'are')} a point or a line, and left out")
+
+
+def _report_boxes(shapes: Sequence[Shape], request: Request) -> None:
+    boxes = sum(shape.is_box for shape in shapes)
+    if boxes == len(shapes):
+        message = f"the annotations hold only boxes, and task={request.task.name} needs each object's pixels"
+        raise refusal("task-source", message, "set task=detection")
+    if boxes:
+        message = f"{counted(boxes, 'object', 'have')} only a box, whose pixels count as neither object nor background"
+        request.findings.warn("annotation", message, "draw their outlines")
+    if all(map(_is_rectangle, shapes)):
+        note_rectangles(request)
+
+
+def note_rectangles(request: Request) -> None:
+    request.findings.note("annotation", "every outline is an upright rectangle, as boxes are", "set task=detection")
+
+
+def _is_rectangle(shape: Shape) -> bool:
+    if len(shape.polygons) != 1 or len(shape.polygons[0]) not in (4, 5):
+        return False
+    x, y = shape.polygons[0].T
+    return len(set(x)) <= 2 and len(set(y)) <= 2
 
 
 def _check_scale(entries: Sequence[Annotated], files: Sequence[Listed]) -> None:
@@ -114,13 +135,17 @@ def parsed(files: Sequence[Listed], read: Callable[[str], Parsed], request: Requ
 
 
 def _by_listed_name(images: Sequence[Listed], kind: str, files: Sequence[Listed], request: Request) -> Matches:
-    read = {"coco": read_coco, "cvat": read_cvat, "label_studio": read_label_studio}[kind]
+    def read(path: str) -> list[Annotated]:
+        if kind == "table":
+            return read_box_table(Path(path), request.data.encoding)
+        return {"coco": read_coco, "cvat": read_cvat, "label_studio": read_label_studio}[kind](Path(path).read_bytes())
+
     by_name = _positions_by_stem(images, kind)
     matches: Matches = {}
     lost = []
     repeated = []
     split_folders = {image.split for image in images} - {None}
-    for file, entries in parsed(files, lambda path: read(Path(path).read_bytes()), request):
+    for file, entries in parsed(files, read, request):
         for entry in entries:
             name = entry.image.replace("\\", "/")
             same_stem = by_name.get(folded(pairing.stem_of(name)), [])
@@ -179,7 +204,7 @@ def _by_file_name(images: Sequence[Listed], kind: str, files: Sequence[Listed], 
             return read_imagej(file)
         if kind == "yolo":
             return read_yolo(read_text(file), names_in(file.parent))
-        return read_labelme(file.read_bytes())
+        return {"labelme": read_labelme, "voc": read_voc}[kind](file.read_bytes())
 
     paired = pairing.pair([image.relative for image in images], [file.relative for file in files])
     if paired.ambiguous or not paired.pairs:

@@ -17,6 +17,7 @@ from runner.discovery.split_names import split_named
 from runner.grid import Window
 from runner.io.geo.warp import on_grid
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.objects import Objects, Patch
 from runner.support.storage import digest
 from runner.support.text import folded
 
@@ -133,7 +134,7 @@ class MergedMask(DrawnMask):
     has_polygons = False
 
     def stamp(self) -> str:
-        return digest([(file.stamp(), value) for file, value in self.parts])
+        return digest([(file.stamp(), value) for file, value in self.parts], list(self.classes))
 
     def draw_on(self, grid: Raster, options: ReadOptions) -> Raster:
         dtype = mask_type(list(self.classes.values()))
@@ -166,7 +167,16 @@ class MergedMask(DrawnMask):
                 mask[covered(value, window)] = value
             return mask[..., None]
 
-        return Raster(grid.size, 1, dtype, decode)
+        def objects(window: Window, with_masks: bool) -> Objects:
+            """A file is an object."""
+            names = {value: name for name, value in self.classes.items()}
+            masks = [
+                Patch(window.top, window.left, _read_on(file, grid, window, options)).tight() for file, _ in self.parts
+            ]
+            found = Objects.of_masks(masks, [names[value] for _, value in self.parts])
+            return found[found.areas > 0]
+
+        return Raster(grid.size, 1, dtype, decode, objects=objects)
 
 
 def _read_on(file: File, grid: Raster, window: Window, options: ReadOptions) -> np.ndarray:

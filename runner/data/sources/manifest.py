@@ -18,6 +18,7 @@ from runner.data.sources.table_rows import SampleRow, read_rows
 from runner.discovery.split_names import split_among, split_in
 from runner.findings import Findings, refusal
 from runner.io import mirror
+from runner.io.annotations.kinds import kind_of
 from runner.support import storage
 from runner.support.filetypes import is_image_name
 from runner.support.text import counted, natural_order
@@ -54,6 +55,9 @@ def _read_tables(request: Request) -> dict[Path, list[SampleRow]]:
     paths = []
     for location in request.data.manifest:
         paths += _local_tables(location, request)
+    if request.rasters and (boxes := [path for path in paths if kind_of(str(path)) == "table"]):
+        fix = f"set data=pairs data.images=FOLDER data.targets={boxes[0]} task=detection"
+        raise refusal("task-source", f"{boxes[0].name} has a row for each box, and not for each sample", fix)
     tables = {path: read_rows(path, request) for path in paths}
     if len(tables) > 1:
         root = os.path.commonpath(paths)

@@ -96,6 +96,8 @@ def _annotations_among(
     kinds = {file: kind_of(file.path) for file in files if is_annotation_name(file.path)}
     # An empty text file is a YOLO label only among others.
     kind_names = sorted({kind for file, kind in kinds.items() if kind and os.path.getsize(file.path)})
+    if len(kind_names) > 1 and "table" in kind_names:  # a summary of the others
+        kind_names.remove("table")
     if len(kind_names) > 1:
         examples = [_first_of_kind(kinds, kind) for kind in kind_names]
         message = f"data.targets holds annotations of several kinds: {listed(kind_names)}"
@@ -204,7 +206,7 @@ def _merged(images: list[Listed], files: list[Listed], sets: file_sets.MaskSets,
     names = {name for _, name in every_mask} - {_BACKGROUND}
     classes = values_for({name: {None} for name in names}, request)
     fullest = max(sets.values(), key=len)
-    how = "they are merged"
+    how = "each is an object" if request.takes_objects else "they are merged"
     if len(classes) > 1:
         how = f"each is the class that its path names: {listed(list(classes))}"
     message = f"an image has up to {len(fullest)} masks, and {how}"

@@ -10,6 +10,7 @@ import xxhash
 
 from runner.config.schema import DataConfig
 from runner.data.labels.formats import RasterFormat
+from runner.data.labels.formats.objects import ObjectFacts
 from runner.data.labels.formats.rasters import threshold_of
 from runner.data.labels.masks.facts import MaskFacts
 from runner.data.listing import Request
@@ -30,7 +31,7 @@ class Surveyed(NamedTuple):
     sample: Sample
     stamp: str  # of its files, when they were read
     images: tuple[ImageFacts, ...]
-    target: ImageFacts | MaskFacts | None
+    target: ImageFacts | MaskFacts | ObjectFacts | None
 
     @property
     def id(self) -> str:

@@ -14,7 +14,7 @@ from runner.discovery.account.leftover import AccountContext, Leftover, doubt
 from runner.discovery.split_names import split_among, split_in, split_named
 from runner.findings import Findings, JobError, Reading, override
 from runner.io import unsupported
-from runner.io.annotations.kinds import is_annotation_name, kind_of
+from runner.io.annotations.kinds import BOX_KINDS, is_annotation_name, kind_of
 from runner.io.mirror import size_of
 from runner.io.tables import TABLE_ENDINGS
 from runner.support.filetypes import is_array_name, is_record_name
@@ -77,13 +77,12 @@ def _judge(path: str, context: AccountContext) -> Leftover:
 
 
 def _as_annotations(path: str, context: AccountContext) -> Leftover | None:
-    if path.lower().endswith(".xml") and unsupported.holds_boxes(path):
-        return Leftover("boxes, which are not read")
     if not (is_annotation_name(path) and os.path.getsize(path) and kind_of(path)):
         return None
+    held = "boxes" if kind_of(path) in BOX_KINDS else "outlines"
     if context.request.labels:
-        return Leftover(f"outlines, which task={context.request.task.name} does not learn from")
-    return Leftover("outlines beside the targets that are used")
+        return Leftover(f"{held}, which task={context.request.task.name} does not learn from")
+    return Leftover(f"{held} beside the targets that are used")
 
 
 def _as_archive(path: str, context: AccountContext) -> Leftover:

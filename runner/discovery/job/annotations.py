@@ -9,7 +9,7 @@ from runner.discovery import pairing
 from runner.discovery.job import pixel_clues
 from runner.discovery.job.series import Series, files_of
 from runner.discovery.split_names import split_in
-from runner.io.annotations.kinds import is_annotation_name, kind_of
+from runner.io.annotations.kinds import BOX_KINDS, is_annotation_name, kind_of
 
 _MOST_OPENED = 24  # more files of one type in a folder are one for each image, and a few stand for all
 _OTHER_COCO_TASKS = ("caption", "keypoint", "panoptic", "image_info", "stuff")
@@ -33,6 +33,10 @@ def annotation_files(files: Sequence[Listed], images: Sequence[Listed]) -> dict[
 
     if not _name_images(by_kind["yolo"], images):  # any file of numbers looks like YOLO's
         del by_kind["yolo"]
+    if any(by_kind[kind] for kind in by_kind.keys() - {None, *BOX_KINDS}):  # the same objects in a poorer form
+        by_kind["voc"] = []
+    if any(by_kind[kind] for kind in by_kind.keys() - {None, "table"}):
+        by_kind["table"] = []
     by_kind["coco"] = _for_segmentation(by_kind["coco"])
     return {kind: of_kind for kind, of_kind in by_kind.items() if kind and of_kind}
 

@@ -22,6 +22,7 @@ from runner.discovery.job.pairs import Block, PairFinder, below
 from runner.discovery.patterns import locations_of
 from runner.discovery.split_names import split_in, split_named
 from runner.findings import Findings, JobError, Reading, override, question, refusal
+from runner.io.annotations.kinds import kind_of
 from runner.io.mirror import with_addresses
 from runner.io.tables import TABLE_ENDINGS, Table
 from runner.support import storage
@@ -135,12 +136,14 @@ def _ask_about_other_labels(pairs: PairFinder, files: list[Listed], request: Req
         labels = "the folders that they lie in"
     else:
         return
-    readings = [
-        Reading("the model should outline what they show", ("task=segmentation",)),
-        Reading(f"it should learn {labels}", ("task=classification",)),
-    ]
+    held = "masks or outlines"
+    to_locate = Reading("the model should outline what they show", ("task=segmentation",))
+    if pairs.has_only_boxes:
+        held = "boxes"
+        to_locate = Reading("the model should find what they show", ("task=detection",))
+    readings = [to_locate, Reading(f"it should learn {labels}", ("task=classification",))]
     if pairs.has_masks or pairs.has_outlines:
-        raise question("init-unclear", f"the images have masks or outlines, and also {labels}", readings)
+        raise question("init-unclear", f"the images have {held}, and also {labels}", readings)
 
 
 def _tables_among(files: list[Listed]) -> list[Listed]:
@@ -167,6 +170,8 @@ def _sample_tables(
     tables = []
     named_tables = []  # those whose targets have a usual name
     for file in _tables_among(files):
+        if request.rasters and kind_of(file.path) == "table":  # of boxes, with a row for each
+            continue
         with contextlib.suppress(JobError):
             table = open_table(Path(file.path), request)
             columns = Columns(Path(file.path), table, replace(request, findings=Findings()))

@@ -14,7 +14,7 @@ from runner.discovery.job.roles import FileGroup, Roles
 from runner.discovery.job.series import files_of, series_of
 from runner.discovery.patterns import locations_of, shared_start
 from runner.findings import Reading, override, question, refusal
-from runner.io.annotations.kinds import is_annotation_name
+from runner.io.annotations.kinds import BOX_KINDS, is_annotation_name
 from runner.support.filetypes import is_image_name
 
 Block = dict[str, Any]  # keys of the `data` section
@@ -35,7 +35,7 @@ class PairFinder:
         self._images = [file for file in files if is_image_name(file.relative)]
         self._series = series_of(self._images)
         self._annotations = annotations.annotation_files(files, self._images)
-        self._reading = self._with_masks()
+        self._reading = None if self._annotations and self._prefers_annotations else self._with_masks()
         self._sides = None
         self._pictures = []
         if not (self._reading or self._annotations):
@@ -43,6 +43,14 @@ class PairFinder:
             self._pictures = roles.without_masks(series_of(originals))
             if not self._pictures:
                 self._sides = name_clues.find_sides(_relative(self._images))
+
+    @property
+    def _prefers_annotations(self) -> bool:
+        """Masks beside them mostly hold classes, in which objects have merged."""
+        is_outlined = bool(self._annotations.keys() - set(BOX_KINDS))
+        rasters = self._request.rasters
+        is_enough = rasters is not None and rasters.takes_objects and (is_outlined or not rasters.needs_outlines)
+        return is_enough and "targets" not in self._given
 
     @property
     def has_found(self) -> bool:
@@ -67,6 +75,10 @@ class PairFinder:
     @property
     def has_outlines(self) -> bool:
         return bool(self._annotations)
+
+    @property
+    def has_only_boxes(self) -> bool:
+        return not self._reading and self._annotations.keys() <= set(BOX_KINDS)
 
     def mask_files(self) -> set[str]:
         if not self._reading:
@@ -123,13 +135,16 @@ class PairFinder:
             return None
 
         candidates = self._series
+        for_objects = self._request.takes_objects
         if targets:
             declared = targets | images
             candidates = [series for series in candidates if series.files[0].path in declared or not series.is_masks]
-            return roles.with_masks(candidates, lambda series: series.files[0].path in targets)
+            return roles.with_masks(candidates, lambda series: series.files[0].path in targets, for_objects)
         if images:
             candidates = [series for series in candidates if series.files[0].path in images or series.is_masks]
-        return roles.with_masks(candidates, lambda series: series.is_masks and series.files[0].path not in images)
+        return roles.with_masks(
+            candidates, lambda series: series.is_masks and series.files[0].path not in images, for_objects
+        )
 
     def _reached(self, key: str) -> set[str]:
         """The files that the user's own value of a key names."""

@@ -65,7 +65,7 @@ class _Match(NamedTuple):
         return self.targets.role_beside(self.images)
 
 
-def with_masks(candidates: Sequence[Series], is_target: Callable[[Series], bool]) -> Roles | None:
+def with_masks(candidates: Sequence[Series], is_target: Callable[[Series], bool], for_objects: bool) -> Roles | None:
     """None unless some series of targets pairs up with one of images."""
     images = [series for series in candidates if not is_target(series)]
     matches = []
@@ -79,7 +79,7 @@ def with_masks(candidates: Sequence[Series], is_target: Callable[[Series], bool]
     if not targets:
         return None
     passed_over: dict[Series, str] = {}
-    targets = _best_masks(targets, passed_over)
+    targets = _best_masks(targets, passed_over, for_objects)
     kinds = _best_images(_kinds_of_images(matches, targets), passed_over)
     return Roles(kinds, _are_bands(kinds), targets, _are_classes(targets), passed_over)
 
@@ -196,7 +196,7 @@ def _without(
     return [kind for kind in kinds if kind not in worse]
 
 
-def _best_masks(kinds: list[FileGroup], reasons: dict[Series, str]) -> list[FileGroup]:
+def _best_masks(kinds: list[FileGroup], reasons: dict[Series, str], for_objects: bool) -> list[FileGroup]:
     def is_only_for_tests(kind: FileGroup) -> bool:
         return all(series.split == "test" for series in kind.series)
 
@@ -210,10 +210,17 @@ def _best_masks(kinds: list[FileGroup], reasons: dict[Series, str]) -> list[File
     def numbers_objects(kind: FileGroup) -> bool:
         return any(_splits_up(kind, rival) for rival in kinds if rival is not kind)
 
+    def is_named_for_objects(kind: FileGroup) -> bool:
+        return name_clues.names_objects(kind.name)
+
     kinds = _without(kinds, lambda kind: pixel_clues.are_all_alike(kind.clues), "its masks are all alike", reasons)
     kinds = _without(kinds, is_only_for_tests, "it has no masks to train on", reasons)
-    kinds = _without(kinds, numbers_objects, "it numbers objects, and other masks hold classes", reasons)
-    kinds = _without(kinds, lambda kind: name_clues.names_objects(kind.name), "it is named for objects", reasons)
+    if for_objects:
+        kinds = _without(kinds, lambda kind: not numbers_objects(kind), "other masks number the objects", reasons)
+        kinds = _without(kinds, lambda kind: not is_named_for_objects(kind), "others are named for objects", reasons)
+    else:
+        kinds = _without(kinds, numbers_objects, "it numbers objects, and other masks hold classes", reasons)
+        kinds = _without(kinds, is_named_for_objects, "it is named for objects", reasons)
     kinds = _without(kinds, is_a_rendering, "it shows other masks in colour", reasons)
     return _without(kinds, lambda kind: name_clues.names_a_view(kind.name), "it is named like a result", reasons)
 

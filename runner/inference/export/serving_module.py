@@ -1,4 +1,4 @@
-"""The exported model: raw pixels of any size in, probabilities or values out. It needs only TensorFlow."""
+"""The exported model: raw pixels of any size in, probabilities, values or objects out. It needs only TensorFlow."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,14 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from runner.inference import tiles
+from runner.inference.export import object_graph
 from runner.io.raster import LARGEST_VALUE
 from runner.models.encoders.transformer import portable_weights
 from runner.models.network import after_encoder, call_on_cpu, decoder_inputs, joined_outputs
 from runner.pipeline.preprocess import preprocess
-from runner.pipeline.resizer import NAN, USUAL, Resizer, cropped, pad, resize
+from runner.pipeline.resizer import NAN, USUAL, Resizer, cropped, pad, resize, zoomed_size
 from runner.plan.schema import Plan
 from runner.support.tensor import Tensor
+from runner.tasks.objects.writer import ObjectWriter
 
+OUTPUTS = "outputs"
 # Keras's own would run on JAX in a process that has it as its backend, and compile for every size of image.
 _ACTIVATIONS = {"softmax": tf.nn.softmax, "sigmoid": tf.sigmoid, "linear": tf.identity}
 
@@ -59,7 +62,7 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
         return at_any_size(images, window, plan, USUAL)
 
     def serve(images: Tensor) -> Tensor:
-        return from_raw_pixels(images, whole_image, plan)
+        return from_raw_pixels(images, whole_image, plan, USUAL)
 
     window = function(one_window, *plan.geometry.size, selected)
     whole_image = function(whole, *any_size, selected)
@@ -71,7 +74,7 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
     root.band_names = tf.Variable(plan.bands.names, trainable=False)
     root.window = window
     root.whole = whole_image
-    root.serve = root.__call__ = function(serve, *any_size, plan.bands.channels)
+    root.serve = root.__call__ = tf.function(serve, input_signature=[input_spec(plan)], autograph=False)
     if decoder is not None:
         root.preprocess = function(lambda images: preprocess(images, plan), *plan.geometry.size, selected)
         root.encoder_weights = _as_variables(portable_weights(network.get_layer("encoder")))
@@ -89,8 +92,32 @@ def _as_variables(weights: dict[str, Any]) -> dict[str, tf.Variable]:
     return variables
 
 
-def from_raw_pixels(images: Tensor, whole: Callable[[Tensor], Tensor], plan: Plan) -> Tensor:
-    return activated(whole(_selected_bands(images, plan)), plan)
+def input_spec(plan: Plan) -> tf.TensorSpec:
+    """Images differ in their number of objects, so such a model takes one at a time."""
+    any_size = (None,) * plan.geometry.rank
+    return tf.TensorSpec((1 if plan.finds_objects else None, *any_size, plan.bands.channels), name="images")
+
+
+def from_raw_pixels(images: Tensor, whole: Callable[[Tensor], Tensor], plan: Plan, resizer: Resizer) -> Tensor:
+    """For objects it gives a mapping, in which OUTPUTS are the raw maps at the model's scale."""
+    pixels = _selected_bands(images, plan)
+    writer = plan.main.writer
+    if not isinstance(writer, ObjectWriter):
+        return activated(whole(pixels), plan)
+    size = tf.shape(pixels)[1:3]
+    geometry = plan.geometry
+    if geometry.zoom != 1:
+        pixels = _at_size(pixels, zoomed_size(size, geometry), plan, resizer)
+    elif not geometry.keeps_scale:
+        pixels = _at_size(pixels, resizer.scaled_size(size, geometry), plan, resizer)
+    maps = whole(tf.ensure_shape(pixels, (1, None, None, len(plan.bands.selected))))
+    return {OUTPUTS: maps} | object_graph.decoded(maps[0], size, writer)
+
+
+def _at_size(images: Tensor, size: Tensor, plan: Plan, resizer: Resizer) -> Tensor:
+    whole_numbers = plan.bands.dtype.kind != "f"
+    has_it = tf.reduce_all(tf.shape(images)[1:3] == size)
+    return tf.cond(has_it, lambda: images, lambda: resize(images, size, whole_numbers, resizer))
 
 
 def activated(outputs: Tensor, plan: Plan) -> Tensor:
@@ -161,10 +188,7 @@ def fitted(images: Tensor, plan: Plan, resizer: Resizer = USUAL) -> Fitted:
     if geometry.fit == "pad":  # a classifier cannot tile what is larger than it has seen
         geometry = geometry.model_copy(update={"fit": "letterbox"})
     scaled = resizer.scaled_size(size, geometry)
-    whole_numbers = plan.bands.dtype.kind != "f"
-    resized = tf.cond(
-        tf.reduce_all(size == scaled), lambda: images, lambda: resize(images, scaled, whole_numbers, resizer)
-    )
+    resized = _at_size(images, scaled, plan, resizer)
     return Fitted(tf.ensure_shape(pad(resized, geometry.size), _window_shape(plan)), size, scaled)
 
 

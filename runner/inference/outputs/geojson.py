@@ -71,10 +71,15 @@ class GeoJsonWriter:
         self._separator = ",\n"
 
     def _geometries(self, outlines: np.ndarray, clockwise: bool = False) -> np.ndarray:
-        if placement := self._placement:
-            outlines = shapely.segmentize(outlines, _LONGEST_EDGE)
-            outlines = shapely.transform(outlines, lambda corners: _on_map(corners, placement))
-        return shapely.to_geojson(shapely.orient_polygons(outlines, exterior_cw=clockwise))
+        return as_geojson(outlines, self._placement, clockwise)
+
+
+def as_geojson(outlines: np.ndarray, placement: Placement | None, clockwise: bool = False) -> np.ndarray:
+    """The text of each geometry, from pixels."""
+    if placement:
+        outlines = shapely.segmentize(outlines, _LONGEST_EDGE)
+        outlines = shapely.transform(outlines, lambda corners: _on_map(corners, placement))
+    return np.asarray(shapely.to_geojson(shapely.orient_polygons(outlines, exterior_cw=clockwise)))
 
 
 def _rings_of(polygon: str) -> str:

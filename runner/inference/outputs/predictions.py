@@ -1,31 +1,25 @@
-"""What `predict` makes of each sample: a row of the table, or image files."""
+"""What `predict` makes of each sample: a row of the table, or image files. `object_files.py` has objects."""
 
 import abc
-import contextlib
-import os
-import posixpath
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from runner.config.schema import DataConfig
 from runner.data.labels.drawn import run_length
-from runner.data.sample import File, Sample
+from runner.data.sample import Sample
 from runner.inference.ensemble import Ensemble
 from runner.inference.outputs import signature
+from runner.inference.outputs.names import output_paths, polygons_path, probabilities_path
 from runner.inference.outputs.polygons import Outlining, PolygonWriter, placement_for
-from runner.inference.outputs.writers import ImageWriter, Style, png_can_hold
-from runner.io.images.jpeg2000 import georeference
-from runner.io.mirror import open_source
+from runner.inference.outputs.writers import ImageWriter, Style, png_can_hold, write_table
 from runner.io.raster import Raster
-from runner.support import storage
 from runner.tasks.writer import ImageFormat, RasterWriter, RowWriter
 
-_LONGEST_NAME = 255  # bytes, on every usual file system
+TABLE = "predictions.csv"
 Row = Sequence[object]
 
 
@@ -37,17 +31,21 @@ class OutputOptions:
     polygons: Outlining | None = None
     any_pixel_size: bool = False
     exact: bool = False  # never in 8 bits
+    threshold: float | None = None  # in place of those that were chosen on validation
 
 
 class PredictionWriter(abc.ABC):
-    header: tuple[str, ...]  # of the table, after the image's column; empty if there is no table
     files: list[Path]  # all that it will write
     unplaced: Sequence[str] = ()  # each input whose polygons are not where a GIS expects them, with the reason
     unsimplified: Sequence[str] = ()  # each input that has a polygon with too many holes to be simplified
 
     @abc.abstractmethod
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
-        """Predicts, writes the sample's files, and returns its rows."""
+    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Any:
+        """Predicts, writes the sample's own files, and returns what `finish` needs of it. That has to pickle."""
+
+    @abc.abstractmethod
+    def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
+        """Writes the files that are about all samples."""
 
 
 def writer_for(
@@ -56,18 +54,28 @@ def writer_for(
     if isinstance(ensemble.writer, RasterWriter):
         return _Images(ensemble, ensemble.writer.image_format, samples, out, wanted, data)
     assert isinstance(ensemble.writer, RowWriter)
-    return _Rows(ensemble, ensemble.writer)
+    return _Rows(ensemble, ensemble.writer, out)
+
+
+def write_rows(path: Path, header: Sequence[str], results: Iterable[tuple[Sample, Iterable[Row]]]) -> None:
+    rows: list[Row] = [("image", *header)]
+    for sample, of_sample in results:
+        rows += [(sample.id, *row) for row in of_sample]
+    write_table(path, rows)
+    signature.sign_beside(path)
 
 
 class _Rows(PredictionWriter):
-    def __init__(self, ensemble: Ensemble, writer: RowWriter) -> None:
+    def __init__(self, ensemble: Ensemble, writer: RowWriter, out: Path) -> None:
         self._ensemble = ensemble
         self._writer = writer
-        self.header = writer.header
-        self.files = []
+        self.files = [out / TABLE]
 
     def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
         return [self._writer.row(self._ensemble.whole(rasters))]
+
+    def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
+        write_rows(self.files[0], self._writer.header, results)
 
 
 class _Images(PredictionWriter):
@@ -85,15 +93,17 @@ class _Images(PredictionWriter):
         self._options = options
         self._data = data
         fits_png = png_can_hold(image_format.dtype, image_format.channels)
-        self._paths = _output_paths(samples, out, fits_png, by_stem=bool(options.polygons or options.probabilities))
-        self.header = ("class", "rle") if options.run_lengths else ()
+        self._paths = output_paths(samples, out, fits_png, by_stem=bool(options.polygons or options.probabilities))
+        self._table = out / TABLE
         self.files = list(self._paths.values())
         self.unplaced: list[str] = []
         self.unsimplified: list[str] = []
+        if options.run_lengths:
+            self.files.append(self._table)
         if options.probabilities:
-            self.files += map(_probabilities_path, self._paths.values())
+            self.files += map(probabilities_path, self._paths.values())
         if options.polygons:
-            self.files += map(_polygons_path, self._paths.values())
+            self.files += map(polygons_path, self._paths.values())
 
     def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
         """The rows are the run lengths of each class but the first, if they are wanted."""
@@ -102,11 +112,11 @@ class _Images(PredictionWriter):
         path = self._paths[sample.id]
         has_gaps = any(raster.nodata is not None for raster in rasters)
         image = ImageWriter(path)
-        chances = ImageWriter(_probabilities_path(path)) if self._options.probabilities else None
+        chances = ImageWriter(probabilities_path(path)) if self._options.probabilities else None
         ids = []
         outlines = None
         if self._options.polygons:
-            outlines = PolygonWriter(_polygons_path(path), rasters[0].size, ensemble.writer, self._options.polygons)
+            outlines = PolygonWriter(polygons_path(path), rasters[0].size, ensemble.writer, self._options.polygons)
 
         for values, absent in ensemble.strips(rasters):
             unmarked_gaps = absent if image_format.nodata is None else None
@@ -133,6 +143,10 @@ class _Images(PredictionWriter):
             return []
         return self._run_lengths(np.concatenate(ids))
 
+    def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
+        if self._options.run_lengths:
+            write_rows(self._table, ("class", "rle"), results)
+
     def _finish_polygons(self, outlines: PolygonWriter, sample: Sample, source: Raster) -> None:
         placement, reason = placement_for(source)
         if reason:
@@ -146,66 +160,3 @@ class _Images(PredictionWriter):
         for index, name in enumerate(self._ensemble.plan.targets.output_names[1:], start=1):
             rows.append((name, run_length.encode(mask == index, self._data.rle)))
         return rows
-
-
-class _FileName(NamedTuple):
-    stem: str
-    suffix: str
-
-
-def _output_paths(samples: Sequence[Sample], out: Path, fits_png: bool, by_stem: bool) -> dict[str, Path]:
-    """By sample id. Samples whose files would have one name keep their whole id as the stem."""
-    names = {sample.id: _output_name(sample, fits_png) for sample in samples}
-
-    def compared(name: _FileName) -> str:
-        if by_stem:  # polygons and probabilities are named after the stem alone
-            return name.stem.casefold()
-        return (name.stem + name.suffix).casefold()
-
-    uses = Counter(compared(name) for name in names.values())
-    paths = {}
-    for sample_id, name in names.items():
-        stem = name.stem if uses[compared(name)] == 1 else sample_id
-        paths[sample_id] = _with_ending(out / stem, name.suffix)
-    return paths
-
-
-def _output_name(sample: Sample, fits_png: bool) -> _FileName:
-    """A TIFF or a placed JPEG 2000 gives a TIFF; anything else gives a PNG if that can hold the values."""
-    page = getattr(sample.images[0], "page", None)
-    if page is None:
-        stem, extension = posixpath.splitext(sample.id)
-    else:
-        stem, extension = posixpath.splitext(sample.id.rpartition("#")[0])
-        stem += f"_page{page}"
-    if fits_png and not _needs_tiff(sample, extension.lower()):
-        return _FileName(stem, ".png")
-    return _FileName(stem, ".tif")
-
-
-def _needs_tiff(sample: Sample, extension: str) -> bool:
-    first = sample.images[0]
-    if extension == ".jp2" and isinstance(first, File):
-        # Predicting it says what is wrong with the file.
-        with contextlib.suppress(Exception), open_source(first.path) as file:
-            return bool(georeference(file.read()))
-    return extension in (".tif", ".tiff")
-
-
-def _probabilities_path(path: Path) -> Path:
-    return _with_ending(path.with_suffix(""), ".probabilities.tif")
-
-
-def _polygons_path(path: Path) -> Path:
-    """Its name leaves room for that of the hidden checksum beside it."""
-    longest = _LONGEST_NAME - len(signature.mark_beside(Path("_")).name)
-    return _with_ending(path.with_suffix(""), ".geojson", longest)
-
-
-def _with_ending(path: Path, ending: str, longest: int = _LONGEST_NAME) -> Path:
-    """A name that would be too long is cut, and kept apart from its neighbours by a digest."""
-    name = os.fsencode(path.name)
-    if len(name) + len(ending) <= longest:
-        return path.with_name(path.name + ending)
-    ending = f"-{storage.digest(path.name)[:8]}{ending}"
-    return path.with_name(name[: longest - len(ending)].decode(errors="ignore") + ending)

@@ -13,7 +13,7 @@ import xxhash
 
 from runner.support import storage
 
-MARKED_BESIDE = (".csv", ".geojson")
+MARKED_BESIDE = (".csv", ".geojson", ".json")
 _KEYWORD = b"runner prediction\0"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _BLOCK_BYTES = 1 << 20

@@ -1,8 +1,10 @@
-"""Annotation files with outlines on an image, a module for each format. `vectors` reads those on the map."""
+"""Annotation files with outlines or boxes on an image, a module for each format. `vectors` reads those on the map."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from runner.objects import COUNTED
 
 IGNORE = "__ignore__"  # LabelMe's name for what must not count
 VECTOR_ENDINGS = (".geojson", ".shp", ".gpkg")
@@ -27,6 +29,8 @@ class Shape(NamedTuple):
     patch: tuple[int, int, np.ndarray] | None = None  # top, left, and where it is set
     is_box: bool = False  # only its box is known, so its pixels are not
     has_holes: bool = False  # where two of its polygons overlap, it is not
+    stated_box: tuple[float, ...] | None = None  # left, top, right and bottom, where the file gives them
+    role: int = COUNTED
 
 
 class Annotated(NamedTuple):
@@ -52,6 +56,11 @@ def class_name(value: Any) -> str:
 
 def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
     return as_points([left, top, right, top, right, bottom, left, bottom])
+
+
+def boxed(blank: Shape, left: float, top: float, right: float, bottom: float) -> Shape:
+    """An object of which only the box is known. Its edges may be the wrong way round, which the check reports."""
+    return blank._replace(polygons=(box(left, top, right, bottom),), is_box=True, stated_box=(left, top, right, bottom))
 
 
 def ellipse(x: float, y: float, across: float, down: float) -> np.ndarray:

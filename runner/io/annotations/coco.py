@@ -1,4 +1,4 @@
-"""COCO's JSON: polygons and run lengths. A crowd is its class like any other object."""
+"""COCO's JSON: boxes, polygons and run lengths."""
 
 import json
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from runner.findings import cause
-from runner.io.annotations import MALFORMED, Annotated, Runs, Shape, as_points, box, class_name
+from runner.io.annotations import MALFORMED, Annotated, Runs, Shape, as_points, boxed, class_name
 from runner.io.raster import BadFile
+from runner.objects import COUNTED, CROWD
 
 
 def read_coco(content: bytes) -> list[Annotated]:
@@ -34,7 +35,9 @@ def _images_in(root: dict[str, Any]) -> list[Annotated]:
             raise ValueError(f"annotation {annotation.get('id')} has an image_id or a category_id that is not listed")
         name = class_name(names[category_id])
         number = int(category_id) if category_id.isdecimal() else None
-        images[image_id].shapes.append(_shape(annotation, Shape(name, number)))
+        role = CROWD if int(annotation.get("iscrowd") or 0) else COUNTED
+        blank = Shape(name, number, stated_box=_stated_box(annotation), role=role)
+        images[image_id].shapes.append(_shape(annotation, blank))
     return list(images.values())
 
 
@@ -43,6 +46,13 @@ def _size(image: dict[str, Any]) -> tuple[int, int] | None:
     if not image.get("height") or not image.get("width"):
         return None
     return int(image["height"]), int(image["width"])
+
+
+def _stated_box(annotation: dict[str, Any]) -> tuple[float, ...] | None:
+    if not annotation.get("bbox"):
+        return None
+    corner, extent = as_points(annotation["bbox"][:4])
+    return (*corner.tolist(), *(corner + extent).tolist())
 
 
 def _shape(annotation: dict[str, Any], blank: Shape) -> Shape:
@@ -60,10 +70,9 @@ def _shape(annotation: dict[str, Any], blank: Shape) -> Shape:
     if outline and not isinstance(outline[0], list):
         outline = [outline]  # some tools leave out the outer list
     polygons = tuple(points for points in map(as_points, outline or ()) if len(points) > 2)
-    if polygons or not annotation.get("bbox"):
+    if polygons or not blank.stated_box:
         return blank._replace(polygons=polygons)
-    left, top, across, down = map(float, annotation["bbox"])
-    return blank._replace(polygons=(box(left, top, left + across, top + down),), is_box=True)
+    return boxed(blank, *blank.stated_box)
 
 
 def unpack_runs(text: str) -> list[int]:

@@ -8,9 +8,11 @@ from typing import Any
 
 from runner.io import unsupported
 from runner.io.annotations import MALFORMED, VECTOR_ENDINGS
+from runner.io.annotations.box_tables import holds_boxes
 from runner.io.annotations.imagej import is_roi_name
 from runner.support.storage import file_stamp
 
+BOX_KINDS = ("table", "voc")  # which never hold outlines
 _HEAD_BYTES = 1 << 16
 _YOLO_LINE = re.compile(rb"\s*\d+(\.0)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}\s*")
 # For a file that is damaged, so that it is refused as what it was.
@@ -23,11 +25,11 @@ _MARKS = {
 
 
 def is_annotation_name(name: str) -> bool:
-    return name.lower().endswith((".json", ".txt", ".xml", ".roi", ".zip", *VECTOR_ENDINGS))
+    return name.lower().endswith((".json", ".txt", ".xml", ".roi", ".zip", ".csv", ".tsv", *VECTOR_ENDINGS))
 
 
 def kind_of(path: str) -> str | None:
-    """`coco`, `cvat`, `imagej`, `label_studio`, `labelme`, `yolo` or `vector`. None for any other file."""
+    """`coco`, `cvat`, `imagej`, `label_studio`, `labelme`, `table`, `voc`, `yolo` or `vector`; otherwise None."""
     try:
         return _kind_of(path, file_stamp(path))
     except OSError:
@@ -45,11 +47,15 @@ def _kind_of(path: str, version: str) -> str | None:
         return "imagej" if holds_rois else None
     if ending == ".json":
         return _kind_of_json(Path(path).read_bytes())
+    if ending in (".csv", ".tsv"):
+        return "table" if holds_boxes(Path(path)) else None
 
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES).replace(b"\0", b"")
     if ending == ".xml":
-        return "cvat" if b"<annotations>" in head else None
+        if b"<annotations>" in head:
+            return "cvat"
+        return "voc" if re.search(rb"<annotation[\s>]", head) else None
     first_line = head.removeprefix(b"\xef\xbb\xbf").strip().partition(b"\n")[0]
     start = first_line[:200].rstrip(b" \t\reE+-")  # the cut may fall inside a number
     return "yolo" if not start or _YOLO_LINE.fullmatch(start) else None

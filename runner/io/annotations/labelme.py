@@ -17,9 +17,22 @@ def read_labelme(content: bytes) -> Annotated:
     try:
         root = json.loads(content)
         size = int(root["imageHeight"]), int(root["imageWidth"])
-        return Annotated(str(root.get("imagePath", "")), size, list(map(_shape, root["shapes"])))
+        return Annotated(str(root.get("imagePath", "")), size, _objects(root["shapes"]))
     except MALFORMED as error:
         raise BadFile(f"it is not LabelMe's JSON: {cause(error)}", "annotation", "save it again") from error
+
+
+def _objects(entries: list[dict[str, Any]]) -> list[Shape]:
+    """Polygons of one class and one group are the parts of one object."""
+    objects: dict[object, Shape] = {}
+    for position, entry in enumerate(entries):
+        shape = _shape(entry)
+        is_part = shape.polygons and entry.get("group_id") is not None
+        key = (shape.name, entry["group_id"]) if is_part else position
+        if key in objects:
+            shape = shape._replace(polygons=objects[key].polygons + shape.polygons)
+        objects[key] = shape
+    return list(objects.values())
 
 
 def _shape(entry: dict[str, Any]) -> Shape:

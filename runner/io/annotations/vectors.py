@@ -23,6 +23,14 @@ class VectorLayer(NamedTuple):
     polygons: np.ndarray  # of shapely's
     fields: dict[str, list[str]]  # each polygon's attributes, as text; empty where it has none
     skipped: int  # points and lines
+    features: np.ndarray  # for each polygon, the number of the feature that it is a part of
+
+    @property
+    def holds_boxes(self) -> bool:
+        import shapely
+
+        boxes = shapely.envelope(self.polygons)
+        return bool(np.allclose(shapely.area(self.polygons), shapely.area(boxes), rtol=1e-6, atol=0))
 
 
 def read_vectors(path: str) -> list[VectorLayer]:
@@ -57,7 +65,7 @@ def _layer(name: str, content: Any, shapely: Any) -> VectorLayer:
     # GeoJSON that names no system counts as degrees, and many tools write metres or pixels into it all the same.
     if crs == WGS84 and kept.any() and np.abs(shapely.total_bounds(parts[kept])).max() > 360:
         crs = ""
-    return VectorLayer(name, crs, parts[kept], fields, int((~kept).sum()))
+    return VectorLayer(name, crs, parts[kept], fields, int((~kept).sum()), features[kept])
 
 
 def _as_text(value: Any) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from runner.io.annotations import Annotated, Shape, as_points, box
+from runner.io.annotations import Annotated, Shape, as_points, boxed
 from runner.io.raster import BadFile
 
 _FARTHEST = 1.5  # tools let a point lie a little outside the image
-_FIX = "write each line as CLASS X Y X Y …, with X and Y from 0 to 1"
+_FIX = "write each line as CLASS X Y WIDTH HEIGHT or CLASS X Y X Y …, with shares of the sides from 0 to 1"
 
 
 def read_yolo(text: str, names: Mapping[int, str]) -> Annotated:
@@ -16,7 +16,7 @@ def read_yolo(text: str, names: Mapping[int, str]) -> Annotated:
             if line.strip():
                 shapes.append(_shape(list(map(float, line.split())), names))
         except (ValueError, OverflowError) as error:
-            raise BadFile(f"line {row} is not a YOLO polygon: {error}", "annotation", _FIX) from error
+            raise BadFile(f"line {row} is not a YOLO box or polygon: {error}", "annotation", _FIX) from error
     return Annotated("", None, shapes, is_relative=True)
 
 
@@ -30,7 +30,6 @@ def _shape(numbers: list[float], names: Mapping[int, str]) -> Shape:
     blank = Shape(names.get(int(number), f"class {int(number)}"), int(number) + 1)
     if len(coordinates) <= 5:  # a box, perhaps with a confidence
         x, y, width, height = coordinates[:4]
-        outline = box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        return blank._replace(polygons=(outline,), is_box=True)
+        return boxed(blank, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     point_count = len(coordinates) // 2  # a last, odd number is a confidence
     return blank._replace(polygons=(as_points(coordinates[: 2 * point_count]),))

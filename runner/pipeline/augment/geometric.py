@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from runner.data.spec import IMAGE, Batch
+from runner.data.spec import Batch
 from runner.grid import Size, rounded_up
-from runner.pipeline.augment import warps
+from runner.pipeline.augment import box_edges, warps
 from runner.pipeline.augment.draw_table import BENDING_DRAWS, Draws
 from runner.pipeline.augment.planes import in_each_plane
 from runner.pipeline.ops import Ops
@@ -42,10 +42,13 @@ def moved(batch: Batch, plan: Plan, ops: Ops) -> Batch:
         places = warps.bent_places(batch[BENDING_DRAWS], augment.elastic, plane, ops)
         operations.append(functools.partial(warps.sampled, places=places))
     for operation in operations:
-        spatial[IMAGE] = ops.cast(spatial[IMAGE], "float32")
         for name, field in fields.items():
+            if not field.holds_ids:
+                spatial[name] = ops.cast(spatial[name], "float32")
             of_field = functools.partial(operation, interpolate=field.interpolates, ops=ops)
             spatial[name] = in_each_plane(of_field, spatial[name], geometry.rank, ops)
+            if field.kind == "objects":  # which are neither rotated nor bent
+                spatial[name] = box_edges.zoomed(spatial[name], matrices, ops)
     return batch | spatial
 
 
@@ -73,7 +76,8 @@ def _padded_to_whole_tokens(spatial: Batch, plan: Plan, ops: Ops) -> Batch:
 
 def _rearranged(spatial: Batch, corners: Tensor, draws: Draws, plan: Plan, ops: Ops) -> Batch:
     """One gather for each field crops, flips and turns it."""
-    strides = {name: field.stride for name, field in plan.example.spatial_fields.items()}
+    fields = plan.example.spatial_fields
+    strides = {name: field.stride for name, field in fields.items()}
 
     def gather(spatial: Batch, corners: Tensor, draws: Draws) -> Batch:
         places = {}
@@ -83,6 +87,10 @@ def _rearranged(spatial: Batch, corners: Tensor, draws: Draws, plan: Plan, ops: 
         for name, values in spatial.items():
             flat = ops.reshape(values, (-1, *values.shape[1 + plan.geometry.rank :]))
             gathered[name] = ops.take(flat, places[strides[name]], axis=0)
+            if fields[name].kind == "objects":
+                compasses, choice = _views(box_edges.COMPASS, draws, plan.augment, ops)
+                orders = ops.take(np.array(list(map(box_edges.edge_order, compasses))), choice, axis=0)
+                gathered[name] = box_edges.reordered(gathered[name], orders, ops)
         return gathered
 
     return dict(ops.compiled(gather, plan.device)(spatial, corners, draws))
@@ -120,6 +128,14 @@ def _view_patterns(
 ) -> tuple[Tensor, Tensor]:
     """Each sample's flip and turn, as a pattern of rows plus one of columns, which keeps the tables small."""
     upright = np.arange(height)[:, None] * row_length + np.arange(width)
+    views, choice = _views(upright, draws, augment, ops)
+    rows = np.array([view[:, 0] for view in views], np.int32)
+    columns = np.array([view[0] - view[0, 0] for view in views], np.int32)
+    return ops.take(rows, choice, axis=0), ops.take(columns, choice, axis=0)
+
+
+def _views(upright: np.ndarray, draws: Draws, augment: Augment, ops: Ops) -> tuple[list[np.ndarray], Tensor]:
+    """An array under every flip and turn that the plan has, and which of them each sample gets."""
     mirrors = (1, -1) if augment.flip in ("horizontal", "both") else (1,)
     upends = (1, -1) if augment.flip in ("vertical", "both") else (1,)
     turns = range(4 if augment.turns else 1)
@@ -130,6 +146,4 @@ def _view_patterns(
     choice = 0
     for draw, options in ((draws.mirror, mirrors), (draws.upend, upends), (draws.turn, turns)):
         choice = choice * len(options) + ops.cast(draw * len(options), "int32")
-    rows = np.array([view[:, 0] for view in views], np.int32)
-    columns = np.array([view[0] - view[0, 0] for view in views], np.int32)
-    return ops.take(rows, choice, axis=0), ops.take(columns, choice, axis=0)
+    return views, choice

@@ -1,6 +1,5 @@
 """The classes whose probability reaches their threshold."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +17,6 @@ class LabelSetWriter(RowWriter):
 
     def decode(self, activated: np.ndarray) -> np.ndarray:
         return np.asarray(np.array(self.names)[activated >= np.array(self.thresholds)])
-
-    def stacked(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
-        """They differ in length, so each is an element."""
-        return np.fromiter(predictions, object, len(predictions))
 
     def constants(self) -> Arrays:
         return {"class_names": np.array(self.names), "thresholds": np.array(self.thresholds, np.float32)}

@@ -39,6 +39,11 @@ class Scores(abc.ABC):
         """For bootstrap intervals. Scores without one get none."""
         return None
 
+    @property
+    def values_per_draw(self) -> int:
+        """How many the resampler goes through, where that is more than an output for each sample."""
+        return 0
+
 
 def drawn_rows(samples: list[int], draws: np.ndarray) -> np.ndarray:
     """For arrays with a row for each of `samples`: each row's index, as often as its sample was drawn."""

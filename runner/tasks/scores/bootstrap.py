@@ -25,7 +25,7 @@ def intervals(scores: Scores, units: Sequence[int], outputs: int) -> dict[str, t
 
     rng = np.random.default_rng(0)
     unit_of = np.array(units)
-    draws = np.clip(_MOST_VALUES_DRAWN // (len(units) * outputs), _FEWEST_DRAWS, _MOST_DRAWS)
+    draws = np.clip(_MOST_VALUES_DRAWN // max(len(units) * outputs, scores.values_per_draw), _FEWEST_DRAWS, _MOST_DRAWS)
     values_by_metric = defaultdict(list)
     for _ in range(draws):
         drawn = np.bincount(rng.integers(count, size=count), minlength=count)

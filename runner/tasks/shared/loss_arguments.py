@@ -23,4 +23,5 @@ LOSS_ARGUMENTS = {
     "focal": {"gamma": Range(0, 100)},
     "tversky": {"alpha": Range(0, 100), "beta": Range(1e-6, 100)},
     "huber": {"delta": Range(1e-6)},
+    "objects": {"box": Range(1e-6), "mask": Range(1e-6), "classes": Range(1e-6)},
 }

@@ -49,6 +49,10 @@ def _check_gives_probabilities(head: Head, activations: tuple[str, ...]) -> None
         raise refusal("model-head", message, f"set device.precision=float32, or {_REMOVE_IT}")
 
 
+def shifted(x: Tensor, offsets: list[float]) -> Tensor:
+    return layers.Rescaling(1.0, offsets, dtype="float32")(x)
+
+
 def in_target_units(
     x: Tensor, head: Head, mean: Sequence[float], std: Sequence[float], span: tuple[float, float]
 ) -> Tensor:

@@ -63,7 +63,8 @@ def _summary(draft: Proposal) -> str:
 
 def _comments(draft: Proposal) -> dict[str, str]:
     comments = {}
-    if "data.ignore" in draft.job.plan.definition.own_keys and draft.job.config.data.classes == "auto":
+    plan = draft.job.plan
+    if "data.ignore" in plan.definition.own_keys and not plan.finds_objects and draft.job.config.data.classes == "auto":
         classes = keys.get(draft.tree, "data.classes") or (0, 1)
         first, second = classes[:2]
         example = f"{{name: {first!r}, other: {second!r}, …}}"

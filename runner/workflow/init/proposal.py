@@ -25,6 +25,7 @@ from runner.support.machine import Machine, inspect_machine
 from runner.support.progress import Progress
 from runner.tasks import task_named
 from runner.workflow.check import Checked, check_quickly
+from runner.workflow.init.merging import note_merging
 
 Ask = Callable[[Finding], Reading | None]
 _READING_KEYS = ("columns", "encoding", "unused")  # of `data`; those that bear on the guess
@@ -104,6 +105,7 @@ def _draft(folder: str, overrides: Sequence[str], progress: Progress) -> Proposa
             job = check()
 
     findings.extend(job.findings)
+    note_merging(job.plan, job.splits["train"], job.config.data, findings)
     if group and not is_certain:
         message = "the samples lie in several folders, and are split without regard to them"
         findings.note("init-guess", message, f"if each is one scene or subject, set data.split.group='{group}'")
@@ -182,7 +184,7 @@ def _task_suggested(findings: Sequence[Finding], config: JobConfig, job: Checked
 
     error_codes = [finding.code for finding in findings if finding.severity == "error"]
     is_refused_as_mask = not has_masks and any(code in _NOT_A_MASK for code in error_codes)
-    has_many_values = job and job.plan.dense and len(job.plan.classes or ()) > _MOST_CLASSES_WRITTEN
+    has_many_values = job and job.plan.task == "segmentation" and len(job.plan.classes or ()) > _MOST_CLASSES_WRITTEN
     if is_refused_as_mask or (has_many_values and data.classes == "auto"):
         return "image_to_image"
     return None

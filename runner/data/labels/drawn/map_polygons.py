@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,11 @@ import xxhash
 from runner.data.labels.drawn.polygons import mask_type
 from runner.data.sample import DrawnMask
 from runner.grid import Window
+from runner.io.annotations import IGNORE
 from runner.io.annotations.vectors import VectorLayer
 from runner.io.geo.placement import Crs, Placement, is_in_degrees, reprojected
 from runner.io.raster import Raster, ReadOptions
+from runner.objects import COUNTED, CROWD, Objects, Patch, box_of, window_around
 from runner.support.storage import digest
 
 _IN_PIXELS = Placement((1, 0, 0, 0, 1, 0))  # of an image that is not on the map
@@ -32,9 +35,12 @@ class PolygonSet:
         self.files = files
         self.layers = layers
         self.values = np.concatenate([np.zeros(0, np.int32), *values])
+        self._features = [(number, feature) for number, layer in enumerate(layers) for feature in layer.features]
         # By content: an editor saves a GeoPackage's changes in another file.
         outlines = [xxhash.xxh3_128_hexdigest(b"".join(shapely.to_wkb(layer.polygons))) for layer in layers]
-        self.digest = digest(self.values.tolist(), outlines, [str(layer.crs) for layer in layers])
+        self.digest = digest(
+            self.values.tolist(), outlines, [str(layer.crs) for layer in layers], len(set(self._features))
+        )
         self._indexes: dict[Crs, Any] = {}
 
     def within(self, placement: Placement | None, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +50,20 @@ class PolygonSet:
         positions, polygons = self._query(placement or _IN_PIXELS, window)
         order = np.lexsort((positions, -shapely.area(polygons)))
         return polygons[order], self.values[positions[order]]
+
+    def features_in(self, placement: Placement | None, window: Window) -> list[tuple[Any, int]]:
+        """Those that meet the window, each as one geometry in pixels, with its value."""
+        import shapely
+
+        placement = placement or _IN_PIXELS
+        positions, polygons = self._query(placement, window)
+        parts = defaultdict(list)
+        for row in np.argsort(positions).tolist():
+            parts[self._features[positions[row]], int(self.values[positions[row]])].append(polygons[row])
+        return [
+            (shapely.transform(shapely.multipolygons(of_feature), placement.to_pixels), value)
+            for (_, value), of_feature in parts.items()
+        ]
 
     def meeting(self, placement: Placement | None, window: Window) -> np.ndarray:
         """Their positions."""
@@ -94,7 +114,7 @@ class MapMask(DrawnMask):
     is_on_map = True
 
     def stamp(self) -> str:
-        return self.polygons.digest
+        return digest(self.polygons.digest, list(self.classes))
 
     def draw_on(self, grid: Raster, options: ReadOptions) -> Raster:
         from rasterio import Affine, features
@@ -111,4 +131,26 @@ class MapMask(DrawnMask):
                     features.rasterize(zip(polygons, values.tolist(), strict=True), out=mask, transform=transform)
             return mask[..., None]
 
-        return Raster(grid.size, 1, dtype, decode)
+        return Raster(grid.size, 1, dtype, decode, objects=functools.partial(self._objects, grid.placement))
+
+    def _objects(self, placement: Placement | None, window: Window, with_masks: bool) -> Objects:
+        """A scene's edge cuts them as it happens to, which is no fault of theirs."""
+        features = self.polygons.features_in(placement, window)
+        by_value = {value: name for name, value in self.classes.items()}
+        names = [by_value.get(value, IGNORE) for _, value in features]
+        frame = box_of(window)
+        boxes = np.array([geometry.bounds for geometry, _ in features]).reshape(-1, 2, 2).clip(frame[:2], frame[2:])
+        is_seen = (boxes[:, 1] > boxes[:, 0]).all(axis=1)
+        masks: list[Patch | None] = [None] * len(features)
+        for row in np.flatnonzero(is_seen & with_masks).tolist():
+            masks[row] = _mask(features[row][0], window_around(boxes[row].reshape(1, 4)))
+        roles = [CROWD if name == IGNORE else COUNTED for name in names]
+        return Objects.of(boxes, names, roles=roles, masks=masks)[is_seen]
+
+
+def _mask(geometry: Any, window: Window) -> Patch:
+    from rasterio import Affine, features
+
+    with _DRAWING:
+        drawn = features.rasterize([geometry], window.size, transform=Affine.translation(window.left, window.top))
+    return Patch(window.top, window.left, drawn > 0).tight()

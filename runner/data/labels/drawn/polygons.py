@@ -10,13 +10,13 @@ import numpy as np
 
 from runner.data.labels.masks.facts import MISSING_VALUE
 from runner.data.sample import DrawnMask
-from runner.grid import Window
+from runner.grid import Window, as_size
 from runner.io.annotations import IGNORE, Annotated, Runs, Shape
 from runner.io.annotations.coco import unpack_runs
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.objects import CROWD, Objects, Patch, box_of, united
 from runner.support.storage import digest, file_stamp
 
-Patch = tuple[int, int, np.ndarray]  # top, left, and where it is set
 _CELL = 512  # pixels a side
 _FEW_SHAPES = 32
 _FIRST_SIDEWAYS = 5  # of the EXIF orientations
@@ -49,7 +49,7 @@ class PolygonMask(DrawnMask):
 
     @functools.cached_property
     def _values_digest(self) -> str:
-        return digest(self._values)
+        return digest(self._values, [shape.name for shape in self.annotated.shapes])
 
     def draw_on(self, grid: Raster, options: ReadOptions) -> Raster:
         size = grid.height, grid.width
@@ -63,10 +63,10 @@ class PolygonMask(DrawnMask):
             mask = np.zeros(window.size, index.dtype)
             for shape, value in index.meeting(window):
                 for patch in _patches(shape, size, window):
-                    _paint(mask, window, patch, value)
+                    patch.paint(mask, window, value)
             return mask[..., None]
 
-        return Raster(size, 1, index.dtype, decode)
+        return Raster(size, 1, index.dtype, decode, objects=index.objects)
 
 
 class _Index:
@@ -75,6 +75,8 @@ class _Index:
     def __init__(self, annotated: Annotated, values: Sequence[int], size: tuple[int, int]) -> None:
         shapes = [_in_pixels(shape, size, annotated.is_relative) for shape in annotated.shapes]
         self.dtype = mask_type(values)
+        self._shapes = shapes
+        self._size = size
         self._ordered = sorted(zip(shapes, values, strict=True), key=lambda pair: -_area(pair[0]))
         self._by_cell = defaultdict(list)
         for position, (shape, _) in enumerate(self._ordered):
@@ -87,6 +89,38 @@ class _Index:
         for cell in _cells(window):
             positions.update(self._by_cell.get(cell, ()))
         return [self._ordered[position] for position in sorted(positions)]
+
+    @functools.cached_property
+    def _boxes(self) -> np.ndarray:
+        return np.array([_box(shape, self._size) for shape in self._shapes], np.float64).reshape(-1, 4)
+
+    def objects(self, window: Window, with_masks: bool) -> Objects:
+        """One beyond the image's edge comes with the nearest window, so that the check sees it."""
+        frame = box_of(window)
+        corners = self._boxes.reshape(-1, 2, 2).clip(0, self._size[::-1])
+        meets = (corners.max(axis=1) >= frame[:2]).all(axis=1) & (corners.min(axis=1) <= frame[2:]).all(axis=1)
+        shapes = list(itertools.compress(self._shapes, meets))
+        masks = [_mask(shape, self._size) if with_masks and not shape.is_box else None for shape in shapes]
+        roles = [CROWD if shape.name == IGNORE else shape.role for shape in shapes]
+        return Objects.of(self._boxes[meets], [shape.name for shape in shapes], roles=roles, masks=masks)
+
+
+def _box(shape: Shape, size: tuple[int, int]) -> Sequence[float]:
+    """Some tools state a box of zeros beside an outline."""
+    if shape.stated_box and (shape.is_box or any(shape.stated_box)):
+        return shape.stated_box
+    if not shape.polygons:
+        return _mask(shape, size).box
+    points = np.concatenate(shape.polygons)
+    return [*points.min(axis=0), *points.max(axis=0)]
+
+
+def _mask(shape: Shape, size: tuple[int, int]) -> Patch:
+    bounds = _bounds(shape, size)
+    start = np.clip(bounds.start, 0, size)
+    window = Window(as_size(start), as_size(np.clip(bounds.stop, 0, size) - start))
+    patches = _patches(shape, size, window) if min(window.size) else []
+    return united(patches).tight() if patches else Patch(0, 0, np.zeros((0, 0), bool))
 
 
 def _cells(window: Window) -> Iterator[tuple[int, ...]]:
@@ -130,6 +164,8 @@ def _in_pixels(shape: Shape, size: tuple[int, int], is_relative: bool) -> Shape:
     polygons = shape.polygons
     if is_relative:
         polygons = tuple(points * size[::-1] for points in polygons)
+        if shape.stated_box:
+            shape = shape._replace(stated_box=tuple(np.multiply(shape.stated_box, size[::-1] * 2).tolist()))
     lies_far_outside = any(np.abs(points).max() > 4 * max(size) for points in polygons)
     has_other_size = shape.runs is not None and (shape.runs.height, shape.runs.width) != size
     if lies_far_outside or has_other_size:
@@ -156,7 +192,7 @@ def _patches(shape: Shape, size: tuple[int, int], window: Window) -> list[Patch]
     if shape.runs:
         return [_of_runs(shape.runs, window)]
     if shape.patch:
-        return [shape.patch]
+        return [Patch(*shape.patch)]
     patches = []
     for points in shape.polygons:
         if patch := _of_polygon(points, size, window):
@@ -166,7 +202,7 @@ def _patches(shape: Shape, size: tuple[int, int], window: Window) -> list[Patch]
     inside = np.zeros(window.size, bool)
     for top, left, where in patches:
         inside[Window((top, left), where.shape).relative_to(window).slices] ^= where
-    return [(window.top, window.left, inside)]
+    return [Patch(window.top, window.left, inside)]
 
 
 def _of_runs(runs: Runs, window: Window) -> Patch:
@@ -175,7 +211,7 @@ def _of_runs(runs: Runs, window: Window) -> Patch:
     changes = (columns - window.left) * window.height + np.clip(rows - window.top, 0, window.height)
     lengths = np.diff(np.clip(changes, 0, window.height * window.width), prepend=0)
     is_set = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
-    return window.top, window.left, is_set.reshape(window.width, window.height).T
+    return Patch(window.top, window.left, is_set.reshape(window.width, window.height).T)
 
 
 def _of_polygon(points: np.ndarray, size: tuple[int, int], window: Window) -> Patch | None:
@@ -192,13 +228,3 @@ def _of_polygon(points: np.ndarray, size: tuple[int, int], window: Window) -> Pa
     (encoded,) = coco.frPyObjects([points.ravel().tolist()], *size)
     lengths = np.array(unpack_runs(encoded["counts"].decode()), np.int64)
     return _of_runs(Runs(lengths, *size), Window((top, left), (height, width)))
-
-
-def _paint(mask: np.ndarray, window: Window, patch: Patch, value: int) -> None:
-    top, left, where = patch
-    top -= window.top
-    left -= window.left
-    where = where[max(0, -top) : max(0, window.height - top), max(0, -left) : max(0, window.width - left)]
-    top = max(0, top)
-    left = max(0, left)
-    mask[top : top + where.shape[0], left : left + where.shape[1]][where] = value

@@ -1,14 +1,16 @@
 """Masks written as `start length start length …`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from runner.config.schema.data import RunLengthConfig
 from runner.data.sample import Pixels
+from runner.grid import Window
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.objects import Objects, Patch
 from runner.support.storage import digest
 
 _FIX = "correct these rows, or check data.rle.start and data.rle.order"
@@ -64,11 +66,19 @@ class RunLengthMask:
     classes: tuple[tuple[str, int], ...] = ()  # each class name of the table, with its mask value
 
     def stamp(self) -> str:
-        return f"{self.image.stamp()}:{digest(self.runs, self.style.order, self.style.start)}"
+        return f"{self.image.stamp()}:{digest(self.runs, self.style.order, self.style.start, self.classes)}"
 
     def open(self, options: ReadOptions) -> Raster:
         with self.image.open(options) as image:
             mask = np.zeros((image.height, image.width), np.uint16)
         for value, text in self.runs:
             mask[decode(text, image.height, image.width, self.style)] = value
-        return Raster.of(mask)
+
+        def objects(window: Window, with_masks: bool) -> Objects:
+            """A row is an object."""
+            names = {value: name or "object" for name, value in self.classes}
+            rows = [(Patch(0, 0, decode(text, *mask.shape, self.style)).tight(), value) for value, text in self.runs]
+            rows = [(patch, value) for patch, value in rows if patch.where.size]
+            return Objects.of_masks([patch for patch, _ in rows], [names[value] for _, value in rows])
+
+        return replace(Raster.of(mask), objects=objects)

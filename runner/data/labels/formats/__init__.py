@@ -36,6 +36,8 @@ class RasterFormat(abc.ABC):
 
     may_be_input = False  # an image may be its own target
     takes_annotations = False  # polygons, run lengths, and masks that are merged
+    takes_objects = False  # each is kept apart
+    needs_outlines = True  # a box is not enough
 
     @abc.abstractmethod
     def survey(self, raster: Raster, window: Window | None, data: DataConfig) -> Any:

@@ -165,10 +165,9 @@ def _as_objects(
         return None
 
     different = len(counts.keys() - set(ignored))
-    message = "the masks number their objects, so the job is object against background"
-    findings.warn(
-        "mask-objects", message, f"if each value is a class of its own, give data.classes their count, {different}"
-    )
+    message = "the masks number their objects, so the job is object against background, and those that touch merge"
+    fix = f"set task=instances; or if each value is a class of its own, give data.classes their count, {different}"
+    findings.warn("mask-objects", message, fix)
     foreground = 0xFFFFFF if mask_counts.encoding == "colour" else 1
     names = (mask_names.BACKGROUND, "object")
     codes = ((0,), (foreground,))

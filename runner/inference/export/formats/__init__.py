@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.findings import JobError, refusal
+from runner.support.tensor import Arrays
 
 
 class ExportFormat(abc.ABC):
@@ -24,8 +25,8 @@ class ExportFormat(abc.ABC):
         """Replaces what `write` wrote by a file whose large weights have 8 bits."""
 
     @abc.abstractmethod
-    def load(self, path: Path) -> Callable[[np.ndarray], np.ndarray]:
-        """The file in the format's own runtime."""
+    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
+        """The file in the format's own runtime. It gives its outputs by name."""
 
     def library(self, module: str) -> Any:
         try:

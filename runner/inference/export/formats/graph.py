@@ -21,6 +21,10 @@ INPUT = "images"
 _EDITED = "_portable"  # TensorFlow knows each function by its name, and refuses a second version
 
 
+def by_name(outputs: Tensor) -> dict[str, Tensor]:
+    return outputs if isinstance(outputs, dict) else {serving_module.OUTPUTS: outputs}
+
+
 def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
     """Only the module's window is taken. What lies around it is built anew, so older runs convert too."""
     window = functools.partial(_one_by_one, module.window, plan) if one_by_one else module.window
@@ -29,20 +33,22 @@ def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
         def whole(pixels: Tensor) -> Tensor:
             return serving_module.at_any_size(pixels, window, plan, PLAIN)
 
-        return serving_module.from_raw_pixels(images, whole, plan)
+        return by_name(serving_module.from_raw_pixels(images, whole, plan, PLAIN))
 
-    any_size = (None,) * plan.geometry.rank
-    spec = tf.TensorSpec((None, *any_size, plan.bands.channels), name=INPUT)
+    spec = serving_module.input_spec(plan)
     traced = tf.function(serve, autograph=False).get_concrete_function(spec)
     frozen, graph = convert_variables_to_constants_v2_as_graph(traced, lower_control_flow=False)
     _simplify(graph)
 
     def imported(images: Tensor) -> Tensor:
         input_map = {frozen.inputs[0].name: images}
-        output_names = [frozen.outputs[0].name]
-        (outputs,) = tf.graph_util.import_graph_def(graph, input_map, output_names, name="model")
-        outputs.set_shape(traced.outputs[0].shape)
-        return tf.identity(outputs, name="outputs")
+        output_names = [output.name for output in frozen.outputs]
+        outputs = tf.graph_util.import_graph_def(graph, input_map, output_names, name="model")
+        named = {}
+        for name, output in zip(sorted(traced.structured_outputs), outputs, strict=True):
+            output.set_shape(traced.structured_outputs[name].shape)
+            named[name] = tf.identity(output, name=name)
+        return named if len(named) > 1 else named[serving_module.OUTPUTS]
 
     return tf.function(imported, autograph=False).get_concrete_function(spec)
 

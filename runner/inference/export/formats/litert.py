@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from runner.inference.export.formats import ExportFormat
+from runner.inference.export.serving_module import OUTPUTS
+from runner.support.tensor import Arrays
 
 ABOUT = "about.json"
 
@@ -38,7 +40,7 @@ class LiteRt(ExportFormat):
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(ABOUT, json.dumps(about, ensure_ascii=False))
 
-    def load(self, path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
         return _runner(self.library("ai_edge_litert.interpreter").Interpreter(str(path)))
 
 
@@ -53,13 +55,15 @@ def _unsupported_ops(message: str) -> list[str]:
     return ops
 
 
-def _runner(interpreter: Any) -> Callable[[np.ndarray], np.ndarray]:
-    def run(images: np.ndarray) -> np.ndarray:
+def _runner(interpreter: Any) -> Callable[[np.ndarray], Arrays]:
+    def run(images: np.ndarray) -> Arrays:
+        if len(interpreter.get_output_details()) > 1:
+            return dict(interpreter.get_signature_runner()(images=images))
         source = interpreter.get_input_details()[0]["index"]
         interpreter.resize_tensor_input(source, images.shape)
         interpreter.allocate_tensors()
         interpreter.set_tensor(source, images)
         interpreter.invoke()
-        return np.asarray(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
+        return {OUTPUTS: interpreter.get_tensor(interpreter.get_output_details()[0]["index"])}
 
     return run

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from runner.inference.export.formats import ExportFormat
-from runner.inference.export.formats.graph import INPUT
+from runner.inference.export.formats.graph import INPUT, by_name
+from runner.support.tensor import Arrays
 
 _OPSET = 17
 
@@ -22,14 +23,16 @@ class Onnx(ExportFormat):
         tf2onnx = self.library("tf2onnx")
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # what it cannot convert is named below
         source = function.inputs[0].name
-        result = function.outputs[0].name
+        # A mapping is flattened in the order of its keys.
+        names = sorted(by_name(function.structured_outputs))
+        results = {output.name: name for output, name in zip(function.outputs, names, strict=True)}
         model, _ = tf2onnx.convert.from_graph_def(
             function.graph.as_graph_def(add_shapes=True),
             input_names=[source],
-            output_names=[result],
+            output_names=list(results),
             opset=_OPSET,
             custom_op_handlers={"SelectV2": (_as_where, []), "Erfc": (_from_erf, [])},
-            tensors_to_rename={source: INPUT, result: "outputs"},
+            tensors_to_rename={source: INPUT} | results,
         )
         if unknown := [node.op_type for node in _nodes(model.graph) if not onnx.defs.has(node.op_type)]:
             raise self.lacks(unknown)
@@ -44,11 +47,12 @@ class Onnx(ExportFormat):
         in_eight_bits(model.graph)
         path.write_bytes(model.SerializeToString())
 
-    def load(self, path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
         runtime = self.library("onnxruntime")
         runtime.disable_telemetry_events()
         session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        return lambda images: session.run(None, {INPUT: images})[0]
+        names = [output.name for output in session.get_outputs()]
+        return lambda images: dict(zip(names, session.run(None, {INPUT: images}), strict=True))
 
 
 def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> None:
