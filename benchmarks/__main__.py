@@ -23,6 +23,7 @@ BENCHMARKS = {
     "denoise": "quality:denoising",
     "seeds": "quality:seeds",
     "small": "quality:few_small_images",
+    "objects": "quality:objects",
     "tuning": "quality:fine_tuning",
     "folds": "quality:folds",
     "standard": "quality:standard_preset",
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "files": "scale:many_files",
     "leaks": "scale:leak_search",
     "scene": "scale:large_scene",
+    "crowd": "scale:many_objects",
     "polygons": "scale:many_polygons",
 }
 

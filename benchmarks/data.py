@@ -113,3 +113,23 @@ def polygons(folder, count):
         names = rng.choice(["roof", "pond"], count).astype(object)
         pyogrio.raw.write(path, outlines, [names], ["class"], crs="EPSG:32633", geometry_type="Polygon")
     return path
+
+
+def dots(folder, side, count):
+    """A dark scene with so many bright discs, each in a cell of its own, and the image that numbers them."""
+    image_path, labels_path = (folder / f"dots-{side}-{count}{ending}.tif" for ending in ("", "-labels"))
+    if not labels_path.exists():
+        rng = np.random.default_rng(count)
+        cell = 20
+        image = rng.integers(0, 16, (side, side), np.uint8)
+        labels = np.zeros((side, side), np.uint32)
+        y, x = np.indices((cell, cell))
+        for number, place in enumerate(rng.choice((side // cell) ** 2, count, replace=False), 1):
+            top, left = np.multiply(divmod(place, side // cell), cell)
+            depth = 1 - np.hypot(y - rng.uniform(8, 12), x - rng.uniform(8, 12)) / rng.uniform(4, 7)
+            within = np.s_[top : top + cell, left : left + cell]
+            image[within][depth > 0] = 120 + 120 * depth[depth > 0]
+            labels[within][depth > 0] = number
+        tifffile.imwrite(image_path, image, tile=(256, 256))
+        tifffile.imwrite(labels_path, labels, tile=(256, 256), compression="zstd")
+    return image_path, labels_path

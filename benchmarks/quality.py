@@ -74,6 +74,13 @@ def defaults(folder, rounds):
     _train(Path(__file__).parent.parent / "jobs/fashion_mnist.yaml", "accuracy", "≥ 0.93 in 7 CPU minutes")
 
 
+def objects(folder, rounds):
+    _train(_job(folder, "dsb2018"), "jaccard", "≥ 0.835 in 20 CPU minutes")
+    _train(_job(folder, "bccd"), "ap50", "≥ 0.91 in 20 CPU minutes")
+    for task in ("instances", "detection"):
+        _train(_job(folder, "facades"), "ap50", "none", f"task={task}", "~data.classes")
+
+
 def few_small_images(folder, rounds):
     """The first 500 training images of Fashion-MNIST, its last 1,000 to validate, and the first 1,000 test images."""
     root = folder / "fashion500"

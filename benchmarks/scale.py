@@ -51,6 +51,21 @@ def many_polygons(folder, rounds):
     report("100,000 polygons, against 10,000", *(cost.seconds for cost in costs), "s", "≤ 12×")
 
 
+def many_objects(folder, rounds):
+    """Run once for each count. The scenes are as large, so the objects make the difference."""
+    image, labels = data.dots(folder, 1024, 1000)
+    job = ["task=instances", f"data.images={image}", f"data.targets={labels}", "data.zoom=1", *TINY[:-2]]
+    length = ["train.epochs=5", "train.steps_per_epoch=100", "batch.size=2", "data.size=128", "optimizer.lr=0.02"]
+    run(*RUNNER, "train", *job, *length, "tracking.offline=true", f"output.dir={folder}/dots-run", "--fresh")
+    costs = []
+    for count in (100_000, 10_000):
+        out = folder / f"dots-{count}-found"
+        costs.append(run(*RUNNER, "predict", folder / "dots-run", data.dots(folder, 20_000, count)[0], "--out", out))
+        found = len((out / "objects.csv").read_text().splitlines()) - 1
+        print(f"{found:,} of {count:,} objects in 20,000×20,000: peak {costs[-1].peak_gb:.2f} GB (target < 3)")
+    report("100,000 objects, against 10,000", *(cost.cpu_seconds for cost in costs), "CPU s", "≤ 12×")
+
+
 def leak_search(folder, rounds):
     """The search by itself, on a survey that is at hand; and a first check with and without it."""
     roots = [data.small_photos(folder, count) for count in (100_000, 10_000)]

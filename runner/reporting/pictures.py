@@ -88,7 +88,7 @@ def _input(example: Pictured, writer: Writer, restores: bool) -> np.ndarray:
 def _show(axes: Any, image: np.ndarray, title: str, **style: Any) -> Any:
     axes.set_title(title, fontsize=8)
     axes.set_axis_off()
-    return axes.imshow(image, interpolation="nearest", **style)
+    return axes.imshow(image, **{"interpolation": "nearest", **style})
 
 
 def _show_target(axes: Any, painted: np.ndarray, title: str, restores: bool) -> None:
@@ -99,7 +99,8 @@ def _show_target(axes: Any, painted: np.ndarray, title: str, restores: bool) -> 
 def _show_objects(axes: Any, example: Pictured, objects: Objects, writer: ObjectWriter, what: str) -> None:
     image = _viewable(example.image)
     painted = writer.paint(objects.resized(example.image.shape[:2], image.shape[:2]), image)
-    _show(axes, painted, f"{np.count_nonzero(objects.roles == COUNTED):,} {what}")
+    title = f"{np.count_nonzero(objects.roles == COUNTED):,} {what}"
+    _show(axes, painted, title, interpolation="antialiased")  # or thin outlines would vanish
 
 
 def _grid(figure: Any, rows: int, columns: int, **margins: float) -> np.ndarray:
