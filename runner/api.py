@@ -14,12 +14,12 @@ import numpy as np
 from runner.config.compose import JobSource, load_config
 from runner.data.bands import check_depth
 from runner.data.sample import SPLITS
-from runner.data.survey.samples import read_options
 from runner.engine.tensorflow import tpu_setup
 from runner.findings import Finding, JobWarning, choose_from, refusal
-from runner.inference.inputs import rasters_of
+from runner.inference.inputs import check_rank, options_for, rasters_of
 from runner.io.images import open_file
 from runner.io.raster import BadFile, Raster
+from runner.io.volumes import series
 from runner.objects.numbered import numbered_strips
 from runner.plan.schema import Draft, Plan
 from runner.runs.folder import RESULT, RunFolder
@@ -189,7 +189,7 @@ class Run:
         return self._folder.config().data.raster_names
 
     def predict(self, image: Any, *, probabilities: bool = False) -> np.ndarray:
-        """Predicts for raw pixels as `read_image` gives them: one image, or a batch with four axes.
+        """Predicts for raw pixels as `read_image` gives them: one image or volume, or a batch with one more axis.
 
         It also takes a file's path. Unlike an array, a file can name its bands, which are then taken by name.
         A job that stacks rasters also takes a mapping from its names for them to such arrays.
@@ -216,14 +216,15 @@ class Run:
     def _applied(self, function: _OfRasters, image: Any) -> np.ndarray:
         if isinstance(image, str | os.PathLike):
             return self._predict_file(os.fspath(image), function)
+        batch_rank = self._model.plan.geometry.rank + 2
         if isinstance(image, Mapping):
             arrays = {name: np.asarray(pixels) for name, pixels in image.items()}
-            if not (arrays and all(pixels.ndim == 4 for pixels in arrays.values())):
+            if not (arrays and all(pixels.ndim == batch_rank for pixels in arrays.values())):
                 return self._predict_one(arrays, self._raster_names, function)
             batch = [dict(zip(arrays, parts, strict=True)) for parts in zip(*arrays.values(), strict=True)]
             return self._stacked([self._predict_one(named, self._raster_names, function) for named in batch])
         pixels = np.asarray(image)
-        if pixels.ndim != 4:
+        if pixels.ndim != batch_rank:
             return self._predict_one(pixels, (), function)
         return self._stacked([self._predict_one(single, (), function) for single in pixels])
 
@@ -253,8 +254,9 @@ class Run:
         if len(layers) > 1:
             raise refusal("predict-option", "the model stacks several rasters", "give their arrays by the job's names")
         try:
-            with open_file(path, read_options(self._folder.config().data)) as stored:
+            with open_file(series.name_for(path), options_for(self.plan, self._folder.config().data)) as stored:
                 raster = stored.as_intensities()
+                check_rank(raster, self.plan)
                 check_depth(raster.dtype, layers[0])
                 return function([raster])
         except BadFile as error:

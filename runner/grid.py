@@ -166,9 +166,3 @@ def regrouped(strips: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
 def as_plane(values: np.ndarray, rank: int) -> np.ndarray:
     """The planes of a volume one below another, for what is measured on rows and columns."""
     return values.reshape(-1, *values.shape[rank - 1 :])
-
-
-def middle_plane(values: np.ndarray, rank: int) -> np.ndarray:
-    """What a picture can show: all of an image, and one plane of a volume."""
-    middle = tuple(side // 2 for side in values.shape[: rank - 2])
-    return np.asarray(values[middle])

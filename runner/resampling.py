@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.grid import Size, Window
+from runner.grid import Size, Window, nearest_places
 
 Read = Callable[[Window], np.ndarray]  # gives the window's size × channels
 _MOST_READ = 1 << 22  # places at a time
@@ -23,6 +23,13 @@ def resampled(read: Read, size: Size, new_size: Size, window: Window) -> np.ndar
     rows = max(1, int(_MOST_READ / read_per_row))
     strips = [_strip(read, size, new_size, window.strip(top, rows)) for top in range(0, window.size[0], rows)]
     return strips[0] if len(strips) == 1 else np.concatenate(strips)
+
+
+def nearest_of(read: Read, size: Size, new_size: Size, window: Window) -> np.ndarray:
+    """The same by nearest neighbour, which makes no value that was not there."""
+    places = [nearest_places(*sides)[part] for *sides, part in zip(size, new_size, window.slices, strict=True)]
+    source = Window(tuple(int(old[0]) for old in places), tuple(int(old[-1] - old[0]) + 1 for old in places))
+    return np.asarray(read(source)[np.ix_(*(old - old[0] for old in places))])
 
 
 def resampled_strips(strips: Iterable[np.ndarray], size: Size, new_size: Size) -> Iterator[np.ndarray]:

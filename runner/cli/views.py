@@ -64,8 +64,10 @@ def with_interval(value: float | None, ends: Sequence[float] | None) -> str:
 
 
 def show_interval(plan: "Plan", split: str, scores: dict[str, Any], console: Console) -> None:
-    """Of the task's first metric."""
-    key = f"{split}/{plan.definition.headline}"
+    """Of the run's headline metric."""
+    from runner.reporting import verdict
+
+    key = verdict.headline(plan).replace("val", split, 1)
     units = scores.get("units", {}).get(split)
     if not units or key not in scores["metrics"]:
         return

@@ -37,6 +37,9 @@ class Bands(Frozen):
     has_missing: bool = False
     pixel_metres: tuple[float, float] | None = None  # the finest and the coarsest, of images that are on the map
     rgb: tuple[int, int, int] | None = None  # which of the selected bands are named red, green and blue
+    # With `data.normalize=volume`, for each selected band: the lowest and the highest value that is kept, and the mean
+    # and spread. None where each volume has its own.
+    intensities: tuple[tuple[float, float, float, float] | None, ...] = ()
 
     @property
     def channels(self) -> int:

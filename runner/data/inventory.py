@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import xxhash
 
 from runner.data.listing import Request
-from runner.data.sample import Sample
+from runner.data.sample import File, Sample
 from runner.data.sources import source_for
 from runner.data.splits.lists import listed_splits
 from runner.data.splits.metadata import with_metadata
 from runner.data.survey import subdivision
 from runner.data.survey.samples import Surveyed, survey
 from runner.findings import JobError
+from runner.io.volumes import series
 from runner.support.progress import Progress
 from runner.support.text import counted
 
@@ -55,7 +56,15 @@ def surveyed_again(ids: Sequence[str] | None, request: Request, is_subdivided: b
 def _listed(request: Request) -> list[Sample]:
     with request.findings.refusing():
         samples = source_for(request.data.kind)(request)
-        return with_metadata(samples, request)
+        return list(map(_with_patient, with_metadata(samples, request)))
+
+
+def _with_patient(sample: Sample) -> Sample:
+    first = sample.images[0]
+    patient = (
+        series.patient_of(first.path) if isinstance(first, File) and not (sample.subject or sample.group) else None
+    )
+    return replace(sample, subject=patient) if patient else sample
 
 
 def _subdivided(samples: list[Sample], request: Request) -> tuple[list[Sample], int]:

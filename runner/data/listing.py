@@ -13,6 +13,7 @@ from runner.data.labels.formats import LabelFormat, RasterFormat, TargetFormat
 from runner.discovery.split_names import split_among, split_named
 from runner.findings import Findings, JobError, nearest, refusal
 from runner.io import file_tree, mirror, unsupported
+from runner.io.volumes import series
 from runner.support.cache import Cache
 from runner.support.filetypes import is_image_name
 from runner.support.progress import Progress
@@ -95,7 +96,9 @@ def list_files(
     unused = unused_files(request)
     for origin, given in enumerate(locations):
         root, paths = _expand(os.path.abspath(mirror.localize(given, request.cache)), wanted, skipped, links)
-        paths = [path for path in paths if path not in unused]
+        paths = _with_series([path for path in paths if path not in unused], skipped, unused, wanted)
+        if paths == [root + series.ENDING]:
+            root = os.path.dirname(root)
         if not paths:
             raise _nothing_found(key, given, root, skipped)
         roots.append(root)
@@ -116,6 +119,16 @@ def list_files(
     if split_named(os.path.basename(root)) == "train" and not any(file.split for file in listed):
         listed = [file._replace(split="train") for file in listed]
     return listed
+
+
+def _with_series(paths: list[str], skipped: list[str], unused: set[str], wanted: Callable[[str], bool]) -> list[str]:
+    """The slices of each DICOM series give way to one name. Those without an ending leave `skipped`."""
+    if not wanted(series.ENDING):
+        return paths
+    by_name = series.series_among(path for path in (*paths, *skipped) if path not in unused)
+    slices = set().union(*by_name.values())
+    skipped[:] = [path for path in skipped if path not in slices]
+    return [*(path for path in paths if path not in slices), *by_name]
 
 
 def files_reached(
@@ -196,7 +209,7 @@ def unread_among(paths: Sequence[str]) -> JobError | None:
     """A refusal that names their format, if some are images or labels in one that is not read."""
     formats = Counter(filter(None, map(unsupported.by_name, paths)))
     if not formats and paths and (sniffed := unsupported.of_file(paths[len(paths) // 2])):
-        formats[sniffed] = len(paths)  # DICOM files often have no extension
+        formats[sniffed] = len(paths)  # a file may have no extension
     if formats:
         unread, count = formats.most_common(1)[0]
         message = f"{counted(count, 'file', 'are')} {unread.verdict}"

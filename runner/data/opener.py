@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from runner.data.labels.masks.bands import one_band
 from runner.data.sample import DrawnMask, RasterSource, Sample
@@ -56,9 +57,13 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
         return rasters
 
     def _open_target(self, target: RasterSource, grid: Raster) -> Raster:
+        # A stack of masks seldom has its image's metadata.
+        options = replace(self._options, pages="depth") if grid.is_volume else self._options
         if isinstance(target, DrawnMask):
-            return target.draw_on(grid, self._options)
-        raster = self._files.enter_context(target.open(self._options))
+            if grid.is_volume and target.has_polygons:
+                raise BadFile("its image is a volume, and outlines are drawn on planes", "task-source", "give masks")
+            return target.draw_on(grid, options)
+        raster = self._files.enter_context(target.open(options))
         if self._options.mask_band is None:
             return raster
         return one_band(raster, self._options.mask_band)

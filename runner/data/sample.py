@@ -11,6 +11,7 @@ from runner.io.geo import sidecars
 from runner.io.images import open_file
 from runner.io.mirror import open_source
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.io.volumes import series
 from runner.support.storage import file_stamp
 
 SPLITS = ("train", "val", "test")
@@ -58,6 +59,8 @@ class File:
         return self.path if self.page is None else f"{self.path}, page {self.page}"
 
     def stamp(self) -> str:
+        if folder := series.folder_of(self.path):
+            return series.stamp_of(folder)
         sidecar_stamps = [file_stamp(path) for path in sidecars.beside(self.path).values()]
         return " ".join([f"{file_stamp(self.path)}:{self.page}", *sidecar_stamps])
 
@@ -65,7 +68,7 @@ class File:
         return open_file(self.path, options, self.page)
 
     def encoded(self) -> bytes | None:
-        if self.page is not None:
+        if self.page is not None or series.folder_of(self.path):
             return None
         try:
             with open_source(self.path) as file:
@@ -116,7 +119,7 @@ class Sample:
 
     @property
     def name(self) -> str:
-        block = f", block at {self.window.top},{self.window.left}" if self.window else ""
+        block = f", block at {','.join(map(str, self.window.start))}" if self.window else ""
         return self.images[0].name + block
 
     @property

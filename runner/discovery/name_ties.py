@@ -1,6 +1,5 @@
 """What names add to the search by content: copies that were changed too much to be found, and subjects."""
 
-import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from runner.data.sample import File
 from runner.data.survey.samples import Surveyed
 from runner.discovery.split_names import split_among, split_named
+from runner.support.filetypes import split_ending
 from runner.support.text import folded
 
 _CHANGE = (
@@ -43,7 +43,7 @@ def _original_name(surveyed: Surveyed) -> str:
     if not isinstance(first, File) or first.page is not None or surveyed.sample.window:
         return ""
     *folders, name = folded(surveyed.id).split("/")
-    stem = posixpath.splitext(name)[0]
+    stem = split_ending(name)[0]
     original = _EXPORT_MARK.sub("", stem)
     original = _ENDING.sub("", original)
     original = _START.sub("", original)

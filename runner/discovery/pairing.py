@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from runner.support.filetypes import split_ending
 from runner.support.text import folded, words_of
 
 TARGET_WORDS = (
@@ -48,7 +49,7 @@ class Pairing:
 
 
 def stem_of(path: str) -> str:
-    return posixpath.splitext(posixpath.basename(path))[0]
+    return split_ending(posixpath.basename(path))[0]
 
 
 def is_role_word(word: str) -> bool:

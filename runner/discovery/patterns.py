@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from runner.discovery import pairing
+from runner.support.filetypes import split_ending
 from runner.support.text import natural_order
 
 
@@ -78,7 +79,7 @@ def _depth(folder: str) -> int:
 def _name_patterns(names: Sequence[str], others: Sequence[str]) -> list[str]:
     """A glob for each extension; none if no simple one tells the names from the others."""
     patterns = []
-    for extension in sorted({posixpath.splitext(name)[1] for name in names}):
+    for extension in sorted({split_ending(name)[1] for name in names}):
         pattern = _name_pattern([name for name in names if name.endswith(extension)], extension, others)
         if not pattern:
             return []

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runner.data.bands import read_bands
 from runner.data.opener import Opener
 from runner.data.sample import Sample
 from runner.engine.forward import Forward
-from runner.grid import Window
+from runner.grid import Window, smaller_sides
 from runner.inference import tiles
 from runner.inference.export.serving_module import at_own_size, fitted
 from runner.inference.predictor import Predictor
 from runner.inference.shared_batches import SharedBatches
 from runner.io.raster import BadFile, ReadOptions
+from runner.pipeline.examples import read_image
 from runner.pipeline.preprocess import preprocess
 from runner.pipeline.resizer import pad
 from runner.plan.schema import Plan
@@ -81,6 +81,7 @@ class DevicePredictor(Predictor):
         """Of a scene, its first window."""
         rasters, _ = opener.open(sample)
         area = sample.window or rasters[0].whole
-        if not self.takes_whole(area.size):
-            area = Window.whole(tuple(map(min, area.size, self.plan.geometry.size))).within(area)
-        return read_bands(rasters, area, self.plan.bands)
+        size = self.plan.size_as_read(area.size, rasters[0].spacing)
+        if not self.takes_whole(size):
+            size = smaller_sides(size, self.plan.geometry.size)
+        return read_image(rasters, area, Window.whole(size), self.plan)

@@ -1,5 +1,6 @@
 """One run, or the average of several, applied to the rasters of one sample."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from runner.plan.schema import Plan
 from runner.tasks.writer import ArrayWriter, RasterWriter
 
 _STRIP_ROWS = 256
+_STRIP_VOXELS = 1 << 23
 
 
 def _log(chances: np.ndarray) -> np.ndarray:
@@ -36,6 +38,7 @@ class Ensemble:
         traits = {
             "task": lambda plan: plan.task,
             "classes or outputs": lambda plan: plan.targets.output_names,
+            "number of axes": lambda plan: plan.geometry.rank,
             "bands": lambda plan: tuple(layer.channels for layer in plan.bands.layers),
             "bit depth": lambda plan: tuple(layer.value_depth for layer in plan.bands.layers),
         }
@@ -57,23 +60,14 @@ class Ensemble:
 
     def _whole(self, rasters: Sequence[Raster], area: Window | None) -> np.ndarray:
         """Probabilities or values that describe the whole image."""
-        results = []
-        for run in self.predictors:
-            pixels = read_bands(rasters, area, run.plan.bands)
-            results.append(run.activated(run.batch(pixels[None])))
+        results = [run.activated(next(run.maps(rasters, area or rasters[0].whole))[None]) for run in self.predictors]
         return np.asarray(np.mean(results, axis=0)[0])
 
     def _averaged(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
         """Probabilities or values from top to bottom. The windows are relative to `area`."""
-
-        def strips_of(run: Predictor) -> Iterator[np.ndarray]:
-            def read(part: Window) -> np.ndarray:
-                return read_bands(rasters, part.within(area), run.plan.bands)
-
-            # Runs with different windows give strips of different heights.
-            return regrouped((strip for _, strip in run.strips(read, area.size)), _STRIP_ROWS)
-
-        strips_by_run = [strips_of(run) for run in self.predictors]
+        # Runs with different windows give strips of different heights.
+        rows = min(_STRIP_ROWS, max(1, _STRIP_VOXELS // math.prod(area.size[1:])))
+        strips_by_run = [regrouped((strip for _, strip in run.outputs(rasters, area)), rows) for run in self.predictors]
         top = 0
         for strips in zip(*strips_by_run, strict=True):
             height = len(strips[0])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from runner.data.sample import File, Sample
 from runner.data.sources.file_sets import numbered_channels
 from runner.data.sources.pairs import partners_of
 from runner.data.survey import subdivision
+from runner.data.survey.samples import read_options
 from runner.findings import refusal
-from runner.io.raster import BadFile, Raster, is_opacity
+from runner.io.raster import BadFile, Raster, ReadOptions, is_opacity
 from runner.plan.schema import Plan
 from runner.support import storage
 from runner.support.text import counted, words_of
@@ -132,6 +134,18 @@ def _names_suggested_by(location: str, data: DataConfig) -> list[str]:
     return suggested
 
 
+def options_for(plan: Plan, data: DataConfig) -> ReadOptions:
+    """A model of volumes settles what the pages of a stack are."""
+    options = read_options(data)
+    return replace(options, pages="depth") if plan.has_volumes else options
+
+
+def check_rank(raster: Raster, plan: Plan) -> None:
+    if raster.is_volume != plan.has_volumes:
+        reason = "it is a volume, and the model takes planes" if raster.is_volume else "the model takes volumes"
+        raise BadFile(reason, "size-mismatch", "give images like those of the training data")
+
+
 def rasters_of(image: np.ndarray | Mapping[str, np.ndarray], plan: Plan, names: Sequence[str]) -> list[Raster]:
     """One image: all its bands as one array, or each raster by the job's name for it."""
     layers = plan.bands.layers
@@ -142,8 +156,8 @@ def rasters_of(image: np.ndarray | Mapping[str, np.ndarray], plan: Plan, names: 
         parts = [image[name] for name in names]
     else:
         ends = np.cumsum([layer.channels for layer in layers])
-        parts = np.split(np.atleast_3d(image), ends[:-1], axis=-1)
-    rasters = [Raster.of(part) for part in parts]
+        parts = np.split(image[..., None] if image.ndim == plan.geometry.rank else image, ends[:-1], axis=-1)
+    rasters = [Raster.of(part, plan.geometry.rank).as_intensities() for part in parts]
     if len({raster.whole for raster in rasters}) > 1:
         raise BadFile("its rasters differ in size", "size-mismatch", "give them at one size")
 

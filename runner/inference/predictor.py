@@ -17,6 +17,7 @@ from runner.inference.runtimes.split_module import fastest_form
 from runner.io.raster import Raster
 from runner.pipeline.examples import read_image
 from runner.plan.schema import Augment, Plan
+from runner.resampling import resampled_strips
 from runner.runs.folder import SAVED_MODEL, RunFolder
 from runner.support.environment import quiet_native_logs
 
@@ -109,7 +110,19 @@ class Predictor:
     def maps(self, rasters: Sequence[Raster], area: Window) -> Iterator[np.ndarray]:
         """The strips of an area of the rasters, at the scale at which the plan reads it."""
         read = functools.partial(read_image, rasters, area, plan=self.plan)
-        return (strip for _, strip in self.strips(read, self.plan.size_as_read(area.size)))
+        return (strip for _, strip in self.strips(read, self.plan.size_as_read(area.size, rasters[0].spacing)))
+
+    def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
+        """The same at the area's own resolution, each with its window. A label's outputs are one strip."""
+        whole = Window.whole(area.size)
+        if not self.plan.dense:
+            yield whole, next(self.maps(rasters, area))
+            return
+        size = self.plan.size_as_read(area.size, rasters[0].spacing)
+        top = 0
+        for strip in resampled_strips(self.maps(rasters, area), size, area.size):
+            yield whole.strip(top, len(strip)), strip
+            top += len(strip)
 
     def activated(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities, or values."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from runner.inference.ensemble import Ensemble
 from runner.inference.object_finder import find_objects, targets_and_writer
 from runner.inference.predictor import Predictor
 from runner.io.raster import ReadOptions
-from runner.pipeline.examples import read_example
+from runner.pipeline.examples import read_as_it_is, read_example
 from runner.plan.schema import Plan
 from runner.reporting.pictures import Pictured, is_drawn_like_target
 from runner.support.parallel import chunks, in_threads
@@ -34,6 +35,7 @@ from runner.tasks.objects.scores import ObjectScores
 
 _MOST_WAITING_OUTPUTS = 2**22  # values for each batch that a thread predicts ahead
 _LARGEST_PICTURED = 1024
+_MOST_VOXELS_PICTURED = 1 << 26
 _SAMPLES_PER_THREAD = 4
 
 
@@ -77,8 +79,8 @@ def score(
     spec = plan.example
     evaluators = {name: parts.evaluator for name, parts in plan.parts.items()}
     scored = Scored(MetricAccumulator(plan), MetricAccumulator(plan), "")
-    if isinstance(predictor, Ensemble):
-        parts = _averaged_parts(predictor, samples, options)
+    if isinstance(predictor, Ensemble) or plan.has_volumes:
+        parts = _one_by_one(predictor, samples, options)
     else:
         parts = _parts(predictor, samples, options)
 
@@ -95,6 +97,8 @@ def score(
                 scored = scored._replace(baseline_name=baseline.name)
         sums = _sums(criterion, targets, outputs, plan) if criterion else {}
         numbers = first_number + np.array(part.numbers)
+        for accumulator in (scored.model, scored.baseline):
+            accumulator.scores.expect(int(numbers[0]), samples[part.numbers[0]].size, samples[part.numbers[0]].spacing)
         scored.model.add(numbers, targets, predicted, sums)
         scored.baseline.add(numbers, targets, idle, {})
         progress.update("score", part.numbers[-1] + 1, len(samples))
@@ -213,11 +217,11 @@ def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptio
                 yield _Part(numbers, _as_batch([example]), of_strip[None])
 
 
-def _averaged_parts(ensemble: Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> Iterator[_Part]:
-    """Sample by sample, as each run reads its own bands at its own size."""
+def _one_by_one(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> Iterator[_Part]:
+    """Each run reads its own bands at its own size, and each volume has its own spacing."""
     with Opener(options) as opener:
         for number, surveyed in enumerate(samples):
-            for example, outputs in _strips(ensemble, surveyed, opener, surveyed.size):
+            for example, outputs in _strips(predictor, surveyed, opener, surveyed.size):
                 yield _Part([number], _as_batch([example]), outputs[None])
 
 
@@ -226,17 +230,9 @@ def _strips(
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """Of the sample's corner of this size."""
     sample = surveyed.sample
-
-    def read(window: Window) -> Example:
-        return read_example(sample, opener.open(sample), window, predictor.plan)
-
-    if isinstance(predictor, Ensemble):
-        images, _ = opener.open(sample)
-        strips = predictor.outputs(images, Window.whole(size).within(sample.window))
-    else:
-        strips = predictor.strips(lambda window: read(window)[IMAGE], size)
-    for window, outputs in strips:
-        yield read(window), outputs
+    rasters = opener.open(sample)
+    for window, outputs in predictor.outputs(rasters[0], Window.whole(size).within(sample.window)):
+        yield read_as_it_is(sample, rasters, window, predictor.plan), outputs
 
 
 def examples(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> list[Pictured]:
@@ -265,7 +261,9 @@ def _pictured(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opene
     plan = predictor.plan
     spec = plan.example
     size = surveyed.size
-    if not predictor.takes_whole(size):
+    if plan.has_volumes and plan.dense:
+        size = _shown_part(size)
+    elif plan.dense and not predictor.takes_whole(size):
         size = tuple(min(side, _LARGEST_PICTURED) for side in size)
 
     images = []
@@ -281,7 +279,13 @@ def _pictured(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opene
     predicted = _joined(predictions)
     if plan.bands.rgb and not is_drawn_like_target(image, target, plan.targets.restores):
         image = image[..., plan.bands.rgb]
-    return Pictured(surveyed.id, image, target, predicted).as_plane()
+    return Pictured(surveyed.id, image, target, predicted).as_plane(surveyed.spacing)
+
+
+def _shown_part(size: grid.Size) -> grid.Size:
+    while math.prod(size) > _MOST_VOXELS_PICTURED:
+        size = tuple(side // 2 if side == max(size) else side for side in size)
+    return size
 
 
 def _joined(strips: list[np.ndarray]) -> np.ndarray:

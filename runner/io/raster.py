@@ -1,6 +1,7 @@
 """An opened image, whatever file or record it came from."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from runner.findings import JobError
-from runner.grid import Size, Window
+from runner.grid import Size, Window, size_text
 from runner.io.geo.placement import GeoTags, Placement
+from runner.io.volumes.frame import Frame
 from runner.objects import Objects
 
 STRIP_BYTES = 32 << 20
+APART = "apart"  # begins the `regridding` of a raster that was laid over another without regard to its place
 # Anything larger is missing: tools mark gaps with the largest float32, and round it in different ways.
 LARGEST_VALUE = 3.3e38
 _CRISP_SHARE = 0.9  # of an alpha band that outlines the data is clear or opaque; the rest is its soft edge
@@ -35,13 +38,15 @@ class ReadOptions:
     max_pixels: int = 2**31
     mask_band: int | None = None
 
-    def check_size(self, height: int, width: int, bands: int, *, windowed: bool) -> None:
+    def check_size(self, size: Size, bands: int, *, windowed: bool) -> None:
         share = 1 if windowed else 8
-        if height * width * share > self.max_pixels:
-            reason = f"its header claims {height:,}×{width:,} pixels, over the limit of {self.max_pixels // share:,}"
-            raise BadFile(reason, "image-too-large", f"if that is true, set data.max_pixels={height * width * share}")
-        if not height or not width or not 0 < bands <= 4096:
-            raise BadFile(f"its header claims {height}×{width} pixels in {bands} bands")
+        sides = size_text([f"{side:,}" for side in size])
+        count = math.prod(size) * (bands if len(size) > 2 else 1)  # a volume's bands may be a long series over time
+        if count * share > self.max_pixels:
+            reason = f"its header claims {sides} pixels, over the limit of {self.max_pixels // share:,}"
+            raise BadFile(reason, "image-too-large", f"if that is true, set data.max_pixels={count * share}")
+        if min(size) <= 0 or not 0 < bands <= 4096:
+            raise BadFile(f"its header claims {sides} pixels in {bands} bands")
 
 
 @dataclass
@@ -74,7 +79,9 @@ class Raster:
     segment_rows: int = 1  # rows that are decoded together
     # Of a mask that is drawn: the objects that it is drawn from which meet a window, with their masks or without.
     objects: Callable[[Window, bool], Objects] | None = None
-    objects_read: dict[object, Objects] = field(default_factory=dict)  # kept, as every tile needs them
+    spacing: tuple[float, ...] | None = None  # of a volume that says: the millimetres from voxel to voxel
+    frame: Frame | None = None  # of a scan
+    memo: dict[object, Any] = field(default_factory=dict)  # what takes a pass over it, and every tile needs
 
     @classmethod
     def of(cls, array: np.ndarray, rank: int = 2) -> "Raster":
@@ -97,6 +104,10 @@ class Raster:
     @property
     def width(self) -> int:
         return self.size[-1]
+
+    @property
+    def is_volume(self) -> bool:
+        return len(self.size) == 3
 
     @property
     def whole(self) -> Window:
@@ -145,8 +156,23 @@ class Raster:
         return is_opacity(pixels[..., -1], self.dtype)
 
     def as_intensities(self) -> "Raster":
-        """Without a display table."""
-        return replace(self, bands=1, palette=None, black=None) if self.has_display_table else self
+        """Without a display table. A volume is in float32, as the types of scans say nothing of their scale."""
+        raster = replace(self, bands=1, palette=None, black=None) if self.has_display_table else self
+        if not self.is_volume or self.dtype == np.float32:
+            return raster
+
+        def decode(window: Window) -> np.ndarray:
+            return raster.read(window).astype(np.float32)
+
+        return replace(raster, dtype=np.dtype(np.float32), decode=decode, palette=None, black=None)
+
+    def as_sheet(self, planes: int) -> "Raster":
+        """So many planes from all over a volume, one below another."""
+        depths = np.unique(np.linspace(0, self.size[0] - 1, planes + 2).round().astype(int))
+        parts = functools.cache(
+            lambda: np.concatenate([self.decode(self.whole.strip(depth, 1))[0] for depth in depths.tolist()])
+        )
+        return replace(self, size=(len(depths) * self.height, self.width), decode=lambda window: parts()[window.slices])
 
     def strips(self, window: Window | None = None) -> Iterator[Window]:
         """Windows that cover `window`, each small enough to hold in memory."""

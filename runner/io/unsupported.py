@@ -25,19 +25,11 @@ _TO_PNG = "convert them to TIFF or PNG, as with ImageMagick's `mogrify -format p
 _AS_SHARDS = "name them in data.files, without files of another format"
 FORMATS = (
     UnsupportedFormat(
-        "NIfTI", (".nii", ".nii.gz"), "save the slices as TIFFs with nibabel and tifffile", b"n+1\0", 344
-    ),
-    UnsupportedFormat(
-        "DICOM", (".dcm", ".dicom"), "save each `pixel_array` as a TIFF with pydicom and tifffile", b"DICM", 128
-    ),
-    UnsupportedFormat(
         "HDF5", (".h5", ".hdf5", ".he5"), "save its data sets as arrays with h5py and numpy.savez", b"\x89HDF"
     ),
     UnsupportedFormat("NetCDF or HDF4", (".nc", ".hdf"), "convert them to GeoTIFFs with `gdal_translate`", b"CDF\x01"),
     UnsupportedFormat("MATLAB", (".mat",), "save its arrays with scipy.io.loadmat and numpy.savez", b"MATLAB"),
-    UnsupportedFormat(
-        "NRRD or MetaImage", (".nrrd", ".mha", ".mhd"), "save the slices as TIFFs with SimpleITK", b"NRRD"
-    ),
+    UnsupportedFormat("NRRD or MetaImage", (".nrrd", ".mha", ".mhd"), "convert them to NIfTI with SimpleITK", b"NRRD"),
     UnsupportedFormat(
         "a microscope's own", (".czi", ".nd2", ".lif", ".svs", ".ndpi"), "export TIFFs with Bio-Formats' `bfconvert`"
     ),

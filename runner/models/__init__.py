@@ -8,13 +8,14 @@ class ModelKind(NamedTuple):
     dense: bool  # predicts every pixel, rather than something of the whole image
     # New plans get this version. When the layers change, raise it, and keep building the earlier ones for their runs.
     version: int = 1
+    has_volume_form: bool = False  # in `volumes.py`
 
 
 MODELS = {
-    "unet": ModelKind("runner.models.decoders.unet", dense=True),
+    "unet": ModelKind("runner.models.decoders.unet", dense=True, has_volume_form=True),
     "fpn": ModelKind("runner.models.decoders.fpn", dense=True),
     "hybrid": ModelKind("runner.models.decoders.hybrid", dense=True),
-    "cnn": ModelKind("runner.models.cnn", dense=False),
+    "cnn": ModelKind("runner.models.cnn", dense=False, has_volume_form=True),
 }
 
 

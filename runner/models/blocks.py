@@ -5,6 +5,7 @@ import math
 import keras
 from keras import layers
 
+from runner.grid import Size
 from runner.plan.schema import Model
 from runner.support.tensor import Tensor
 
@@ -19,15 +20,19 @@ def width(model: Model, level: int) -> int:
     return min(model.filters << level, max(_WIDEST, model.filters))
 
 
+def _convolution(x: Tensor) -> type[layers.Layer]:
+    return layers.Conv3D if len(x.shape) == 5 else layers.Conv2D
+
+
 def convolve(
-    x: Tensor, filters: int, model: Model, name: str, times: int = 1, size: int = 3, stride: int = 1
+    x: Tensor, filters: int, model: Model, name: str, times: int = 1, size: int | Size = 3, stride: int | Size = 1
 ) -> Tensor:
     # Without a norm layer, only He's scale keeps the signal alive through many layers.
     initializer = "he_normal" if model.norm == "none" else "glorot_uniform"
     settings = {"padding": "same", "use_bias": model.norm != "batch", "kernel_initializer": initializer}
     for number in range(1, times + 1):
         layer_stride = stride if number == 1 else 1
-        x = layers.Conv2D(filters, size, layer_stride, **settings, name=f"{name}_conv{number}")(x)
+        x = _convolution(x)(filters, size, layer_stride, **settings, name=f"{name}_conv{number}")(x)
         if model.norm == "batch":
             x = layers.BatchNormalization(axis=channel_axis(), momentum=0.9, name=f"{name}_norm{number}")(x)
         elif model.norm == "group":
@@ -59,4 +64,4 @@ def dropout(x: Tensor, model: Model) -> Tensor:
 def pixel_head(x: Tensor, outputs: int, model: Model) -> Tensor:
     """A residual model starts by changing nothing."""
     initializer = "zeros" if model.residual else "glorot_uniform"
-    return layers.Conv2D(outputs, 1, kernel_initializer=initializer, dtype="float32", name="head")(x)
+    return _convolution(x)(outputs, 1, kernel_initializer=initializer, dtype="float32", name="head")(x)

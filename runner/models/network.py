@@ -15,8 +15,8 @@ from keras import layers, ops
 
 from runner.data.spec import IMAGE, TOKENS, Batch
 from runner.findings import JobError, refusal
-from runner.grid import Size
-from runner.models import MODELS, custom
+from runner.grid import Size, as_size
+from runner.models import MODELS, custom, volumes
 from runner.models.encoders.contract import load_encoder
 from runner.models.seeds import seeded
 from runner.models.weights import counting_afresh
@@ -39,14 +39,18 @@ def build_network(plan: Plan, inspect: custom.Inspect) -> tuple[keras.Model, Hea
     if plan.model.version > kind.version:
         message = f"version {plan.model.version} of model={plan.model.kind} is of a newer release"
         raise refusal("run-format", message, "upgrade this package")
-    build = importlib.import_module(kind.module).build
+    if plan.model.by_slices:
+        of_slice, head = build_network(plan.of_one_slice(), inspect)
+        return volumes.by_slices(of_slice, plan.input_shape), head
+    build = volumes.build if plan.has_volumes and kind.has_volume_form else importlib.import_module(kind.module).build
     if plan.model.has_tokens:
         return _on_tokens(build, plan), Head()
 
     def body(x: Tensor) -> tuple[Tensor, Head]:
         return build(x, plan.example.output_channels, plan.model), Head()
 
-    return _wrap(body, 2**plan.model.depth, plan)
+    strides = plan.model.strides
+    return _wrap(body, as_size(np.prod(strides, axis=0)) if strides else 2**plan.model.depth, plan)
 
 
 def _custom_network(plan: Plan, inspect: custom.Inspect) -> tuple[keras.Model, Head]:
@@ -62,7 +66,7 @@ def _custom_network(plan: Plan, inspect: custom.Inspect) -> tuple[keras.Model, H
 
 
 @counting_afresh()
-def _wrap(body: Callable[[Tensor], tuple[Tensor, Head]], stride: int, plan: Plan) -> tuple[keras.Model, Head]:
+def _wrap(body: Callable[[Tensor], tuple[Tensor, Head]], stride: int | Size, plan: Plan) -> tuple[keras.Model, Head]:
     inputs = keras.Input(plan.input_shape, name="image")
     margins = _margins(plan.geometry.size, stride, plan)
     with _keras_settings(plan):
@@ -70,11 +74,11 @@ def _wrap(body: Callable[[Tensor], tuple[Tensor, Head]], stride: int, plan: Plan
     return keras.Model(inputs, _leaving(x, inputs, head, margins, plan), name="network"), head
 
 
-def _margins(size: Size, stride: int, plan: Plan) -> Margins:
+def _margins(size: Size, stride: int | Size, plan: Plan) -> Margins:
     """An output on the grid has the input's size only if the model's stride divides that."""
     if not plan.dense:
         stride = 1
-    return tuple((0, -side % stride) for side in size)
+    return tuple((0, margin) for margin in np.mod(np.negative(size), stride).tolist())
 
 
 def _entering(x: Tensor, margins: Margins, plan: Plan) -> Tensor:

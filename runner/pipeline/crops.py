@@ -55,10 +55,10 @@ def crops_of(
     """For each sample. `search` applies `search_sample` to each, and is needed only where some pixels do not count."""
     geometry = plan.geometry
     if not training:
-        return [evaluation_crops(plan.size_as_read(sample.size), geometry.size) for sample in samples]
+        return [evaluation_crops(plan.size_of(sample), geometry.size) for sample in samples]
     pixels = sum(math.prod(sample.size) for sample in samples)
     if plan.targets.cover(pixels) and not plan.bands.has_missing and not geometry.favor_rare:
-        return [_crop_for_each_cell(plan.size_as_read(sample.size), plan) for sample in samples]
+        return [_crop_for_each_cell(plan.size_of(sample), plan) for sample in samples]
 
     crops = []
     anchors = []
@@ -154,7 +154,7 @@ def search_sample(surveyed: Surveyed, opener: Opener, plan: Draft) -> Searched:
     rng = np.random.default_rng(int(surveyed.image_digest[:16], 16))
     sparse_share = _SPARSE_IN_A_TILE if geometry.crop else _SPARSE
     rare = favoured_classes(plan)
-    size = plan.size_as_read(surveyed.size)
+    size = plan.size_of(surveyed)
     crops = []
     anchors = []
 
@@ -197,5 +197,5 @@ def add_rare_crops(
         position, anchor = candidates[choice]
         corner = as_size(anchor.point - np.array(geometry.size) // 2)
         keep = anchor.point if geometry.crop else None
-        size = plan.size_as_read(samples[position].size)
+        size = plan.size_of(samples[position])
         crops[position].append(training_crop(corner, size, geometry, plan.model.token_stride, keep))

@@ -1,4 +1,4 @@
-"""Reads a sample, or a window of it, as an example. Only a plan with a zoom, or for objects, scales it here."""
+"""Reads a sample, or a window of it, as an example. Only volumes, and images with objects, are scaled here."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from runner.data.bands import read_bands
+from runner.data.intensities import standardized
 from runner.data.sample import Sample
 from runner.data.spec import IMAGE, Example
 from runner.data.survey.samples import Surveyed, stamp_of
@@ -20,9 +21,9 @@ def read_image(rasters: Sequence[Raster], area: Window, part: Window, plan: Draf
     """The selected bands in a part of an area of the rasters, once that area has been scaled as the plan says."""
 
     def read(window: Window) -> np.ndarray:
-        return read_bands(rasters, window.within(area), plan.bands)
+        return standardized(read_bands(rasters, window.within(area), plan.bands), rasters, plan.bands)
 
-    return resampled(read, area.size, plan.size_as_read(area.size), part)
+    return resampled(read, area.size, plan.size_as_read(area.size, rasters[0].spacing), part)
 
 
 def read_example(
@@ -31,13 +32,25 @@ def read_example(
     """`part` is a window of the sample as the plan reads it. Where the image has no data, the targets have a gap."""
     images, target = rasters
     area = sample.window or images[0].whole
-    size = plan.size_as_read(area.size)
+    size = plan.size_as_read(area.size, images[0].spacing)
     image = read_image(images, area, part or Window.whole(size), plan)
-    if size == area.size:
+    if size == area.size or target is None:
         targets = plan.targets.read(sample, target, part.within(sample.window) if part else sample.window)
     else:
-        assert target
         targets = plan.targets.read_scaled(sample, target, size, part or Window.whole(size))
+    return _with_gaps(image, targets, plan)
+
+
+def read_as_it_is(
+    sample: Sample, rasters: tuple[Sequence[Raster], Raster | None], part: Window, plan: Draft
+) -> Example:
+    """With the raw values at their own resolution, which is how it is scored."""
+    images, target = rasters
+    window = part.within(sample.window)
+    return _with_gaps(read_bands(images, window, plan.bands), plan.targets.read(sample, target, window), plan)
+
+
+def _with_gaps(image: np.ndarray, targets: Example, plan: Draft) -> Example:
     if image.dtype.kind == "f" and np.isnan(image[..., 0]).any():
         is_empty = np.isnan(image).all(axis=-1)
         for name, field in plan.targets.fields.items():

@@ -43,7 +43,8 @@ def first_samples(plan: Plan, train: Sequence[Surveyed], count: int) -> Sequence
 
 
 def _corner(surveyed: Surveyed, plan: Plan) -> Surveyed:
-    tile = tuple(math.ceil(side / plan.geometry.zoom) for side in plan.geometry.size)
+    sides = zip(plan.geometry.size, surveyed.size, plan.size_of(surveyed), strict=True)
+    tile = tuple(math.ceil(side * own / scaled) for side, own, scaled in sides)
     corner = Window.whole(smaller_sides(surveyed.size, tile))
     sample = replace(surveyed.sample, window=corner.within(surveyed.sample.window))
     return surveyed._replace(sample=sample, stamp=stamp_of(sample))

@@ -57,4 +57,6 @@ def _image_dtype(plan: Plan, is_moved: bool) -> str:
     is_interpolated = is_moved and (plan.augment.warps or plan.augment.elastic)
     if has_gaps or is_interpolated or plan.transforms:
         return "float32"
+    if plan.bands.intensities:
+        return "float16"
     return plan.bands.dtype.name

@@ -25,7 +25,8 @@ class RecordMaker:
         self._plan = plan
         self._columns = columns
         self._targets = plan.example.targets
-        if not plan.geometry.keeps_scale:
+        self._resizes = not (plan.geometry.keeps_scale or plan.scales_on_reading)
+        if self._resizes:
             self._resize_image = _resizer(plan.geometry, whole_numbers=plan.bands.dtype.kind != "f")
             self._resize_target = _resizer(plan.geometry, whole_numbers=False)
 
@@ -55,7 +56,7 @@ class RecordMaker:
 
     def _resized(self, example: Example) -> Example:
         geometry = self._plan.geometry
-        if self._plan.tiles_large_images or geometry.keeps_scale or example[IMAGE].shape[:-1] == geometry.size:
+        if not self._resizes or example[IMAGE].shape[:-1] == geometry.size:
             return example
         image = self._resize_image(example[IMAGE].astype(np.float32, copy=False)).numpy()
         resized = example | {IMAGE: image}

@@ -66,6 +66,8 @@ def stored_ids(stored: np.ndarray, field: Field) -> np.ndarray:
 def _image_dtype(sample_sizes: Iterable[Size], plan: Draft) -> str:
     """That of the files, unless it needs NaN."""
     geometry = plan.geometry
+    if plan.bands.intensities:
+        return "float16"  # which holds standardised values well enough
     has_smaller = geometry.keeps_scale and not all(
         fits_in(geometry.size, geometry.zoomed(size)) for size in sample_sizes
     )

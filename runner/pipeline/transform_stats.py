@@ -93,7 +93,7 @@ def _measure(plan: Draft, steps: list[Component], train: Sequence[Surveyed], opt
         for sample in chosen:
             tiles = None
             if plan.geometry.fit == "tile":
-                tiles = crops.evaluation_crops(plan.size_as_read(sample.size), plan.geometry.size)
+                tiles = crops.evaluation_crops(plan.size_of(sample), plan.geometry.size)
                 tiles = [tiles[i] for i in sorted(rng.permutation(len(tiles))[: _TILES_MEASURED // len(chosen)])]
             for record in maker.records(sample, tiles, opener):
                 before = record[IMAGE].astype(np.float32)

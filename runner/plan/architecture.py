@@ -9,7 +9,7 @@ from runner.config.schema import JobConfig
 from runner.findings import choose_from, refusal
 from runner.grid import Size
 from runner.models import MODELS
-from runner.plan import band_sets
+from runner.plan import band_sets, volumes
 from runner.plan.batching import Batching
 from runner.plan.encoder import FROM_SCRATCH, Pretrained, are_small_pictures
 from runner.plan.evidence import Evidence
@@ -18,8 +18,9 @@ from runner.plan.image_recipe import ImageRecipe
 from runner.plan.inputs import Inputs
 from runner.plan.object_recipe import ObjectRecipe
 from runner.plan.pixel_recipe import FINE_STRIDE, PixelRecipe
-from runner.plan.recipe import Recipe
+from runner.plan.recipe import Recipe, median_size
 from runner.plan.schema import Device, Model, Reasons
+from runner.plan.volume_recipe import VolumeRecipe, VoxelRecipe, WholeVolumeRecipe, levels
 from runner.tasks import task_named
 from runner.tasks.objects.targets import ObjectTargets
 
@@ -61,7 +62,7 @@ def recipe_for(config: JobConfig, preset: str, device: Device, evidence: Evidenc
     is_built_in_from_scratch = not encoder and config.model.kind != "custom" and config.model.depth == "auto"
     is_pretrained = bool((encoder and config.model.pretrained) or config.train.init_from)
     is_tuned = fine_tunes(config, evidence, device)
-    recipe = _kind_of_recipe(is_dense, evidence)(
+    recipe = _kind_of_recipe(config, is_dense, evidence)(
         preset=preset,
         device=device,
         is_pretrained=is_pretrained,
@@ -81,7 +82,13 @@ def recipe_for(config: JobConfig, preset: str, device: Device, evidence: Evidenc
     return _on_stored_tokens(recipe, config, evidence)
 
 
-def _kind_of_recipe(is_dense: bool, evidence: Evidence) -> Callable[..., Recipe]:
+def _kind_of_recipe(config: JobConfig, is_dense: bool, evidence: Evidence) -> Callable[..., Recipe]:
+    if evidence.data.has_volumes:
+        spacing = evidence.data.spacing or (1.0, 1.0, 1.0)
+        by_slices = volumes.by_slices(config)
+        if is_dense:
+            return functools.partial(VoxelRecipe, spacing=spacing, by_slices=by_slices)
+        return functools.partial(WholeVolumeRecipe, spacing=spacing)
     if isinstance(evidence.data.targets, ObjectTargets):
         return functools.partial(ObjectRecipe, objects=evidence.data.targets.sizes)
     return PixelRecipe if is_dense else ImageRecipe
@@ -123,13 +130,16 @@ def plan_model(
         reasons["model"] += f", with a token for every {FINE_STRIDE} pixels"
     depth = recipe.depth(kind, size)
     _check_suits_encoder(config, kind, recipe, depth)
+    filters = recipe.filters(kind, depth) if declared.filters == "auto" else declared.filters
+    if declared.depth != "auto":
+        depth = declared.depth
 
     fields = declared.model_dump() | _encoder_fields(evidence.encoder, recipe)
     fields |= {
         "kind": kind,
         "version": _version(kind, evidence),
-        "depth": depth if declared.depth == "auto" else declared.depth,
-        "filters": recipe.filters(kind, depth) if declared.filters == "auto" else declared.filters,
+        "depth": depth,
+        "filters": filters,
         "fine_tune": fine_tunes(config, evidence, recipe.device),
         "freeze_epochs": freeze_epochs(config, recipe, batching),
         "stores_tokens": recipe.stores_tokens,
@@ -141,6 +151,7 @@ def plan_model(
         "sees_pixels": _sees_pixels(config, recipe, evidence, inputs),
     }
     fields |= band_sets.channels(config, recipe, evidence, inputs)
+    fields |= _volume_fields(recipe, evidence, kind, size, depth)
 
     if evidence.source and inputs.is_inherited:
         fields["standardizes"] = recipe.has_tokens and evidence.source.model.standardizes
@@ -150,6 +161,24 @@ def plan_model(
         fields["standardizes"] = recipe.has_tokens and config.data.normalize in ("unit", "minmax", "none")
         fields["may_take_raw_pixels"] = kind == "custom" and config.data.normalize == "auto" and are_bytes
     return Model.model_validate(fields)
+
+
+def _volume_fields(recipe: Recipe, evidence: Evidence, kind: str, size: Size, depth: int) -> dict[str, object]:
+    if isinstance(recipe, VoxelRecipe) and recipe.by_slices:
+        return {"by_slices": True, "residual": False, "rgb": None}
+    if not isinstance(recipe, VolumeRecipe) or kind == "custom":
+        return {"by_slices": False}
+    source = evidence.source
+    if source and len(source.model.strides) == depth:  # whose weights fit no others
+        return {"by_slices": False, "strides": source.model.strides, "kernels": source.model.kernels}
+    spacing = recipe.spacing
+    if not recipe.can_tile:  # the volumes are resized
+        spacing = tuple(
+            step * old / new
+            for step, old, new in zip(spacing, median_size(evidence.data.every_size), size, strict=True)
+        )
+    strides, kernels = levels(size, spacing, depth)
+    return {"by_slices": False, "strides": strides, "kernels": kernels, "depth": len(strides)}
 
 
 def _encoder_bits(config: JobConfig, recipe: Recipe, encoder: Pretrained | None) -> int:

@@ -23,7 +23,7 @@ def count(config: JobConfig, evidence: Evidence) -> int:
     encoder = evidence.encoder
     if config.model.band_sets != "auto":
         return config.model.band_sets
-    if not (encoder and encoder.spec.gives_tokens and config.model.pretrained):
+    if not (encoder and encoder.spec.gives_tokens and config.model.pretrained) or evidence.data.has_volumes:
         return 1
     if evidence.source and evidence.source.model.band_sets == 1:
         return 1

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from runner.config.schema import Component, JobConfig
 from runner.findings import Findings
-from runner.plan import architecture, objective, rules, transforms
+from runner.plan import architecture, objective, rules, transforms, volumes
 from runner.plan.augment import plan_augment
 from runner.plan.bands import scaling_from
 from runner.plan.batching import plan_batching
@@ -56,17 +56,23 @@ def draft_plan(outline: Outline, evidence: Evidence, findings: Findings) -> Draf
     preset = preset_for(config.train.preset, outline.device)
     reasons["preset"] = f"usual on a {outline.device.kind.upper()}" if config.train.preset == "auto" else "declared"
     reasons["classes"] = "found in the data" if config.data.classes == "auto" else "declared"
-    recipe = architecture.recipe_for(config, preset, outline.device, evidence)
+    with findings.refusing():
+        volumes.check_keys(config, len(data.sizes[0][0]))
+        recipe = architecture.recipe_for(config, preset, outline.device, evidence)
 
     may_crop = data.are_plain_photos and "area" in task_named(config.task).augment
     geometry = plan_geometry(
         data.every_size, config.data, recipe, bool(data.block), data.orientation.up_matters, may_crop, reasons, findings
     )
+    if geometry.keeps_scale and recipe.can_tile:
+        geometry = geometry.replace(spacing=data.spacing)
+    if geometry.favor_rare and config.data.favor_rare == "auto" and not (data.targets and data.targets.rare_classes):
+        geometry = geometry.replace(favor_rare=0.0)
     if geometry.crop and data.targets and data.targets.classes:
         geometry = geometry.replace(centred_share=_CENTRED_SHARE)
     pieces = {name: geometry.pieces_of(sizes) for name, sizes in data.sizes_by_split.items()}
     pixels = math.prod(geometry.trained_size)
-    crops_per_piece = max(1, round(math.prod(geometry.size) / pixels))
+    crops_per_piece = recipe.crops_per_piece(geometry, pieces["train"])
     batching = plan_batching(config, recipe, pieces["train"] * crops_per_piece, pixels, reasons, findings)
     augment = plan_augment(config, recipe, data, geometry, reasons, findings)
     stream = plan_stream(config, data, geometry, augment, recipe, reasons, findings)

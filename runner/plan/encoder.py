@@ -55,19 +55,21 @@ def are_small_pictures(config: JobConfig, data: DataSummary) -> bool:
 
 
 def _typical_side(data: DataSummary) -> float:
-    return statistics.median(map(min, data.every_size))
+    return statistics.median(min(size[-2:]) for size in data.every_size)
 
 
 def _reason_against(config: JobConfig, data: DataSummary, preset: str) -> str | None:
     model = config.model
     if model.kind == "hybrid":
         return None
+    if data.has_volumes and model.by_slices is not True:
+        return "a model of volumes is trained from scratch, unless model.by_slices is set"
     if model.kind != "auto":
         return f"model={model.kind} is trained from scratch, unless model.encoder names one"
     if are_small_pictures(config, data):
         is_cheap = recipe.affords(preset, len(data.every_size), ENLARGED_TOKENS, recipe.PRESETS[preset].token_width)
         return None if is_cheap else "there are enough of these small images to learn from scratch"
-    side = _typical_side(data) if config.data.size == "auto" else min(config.data.size)
+    side = _typical_side(data) if config.data.size == "auto" else min(config.data.size[-2:])
     if side < recipe.SMALLEST_FOR_ENCODER:
         return "the images are too small for one"
     if data.restores:

@@ -51,7 +51,7 @@ def plan_geometry(
         sides = size_text([f"{side:,}" for side in size])
         message = f"an input of {sides} is over the limit of {_MOST_INPUT_PIXELS:,} pixels"
         findings.error("size-too-large", message, "set data.size=auto data.fit=auto")
-    if min(size) < recipe.token_stride:
+    if min(size[-2:]) < recipe.token_stride:
         message = f"an input of {size_text(size)} is smaller than one token of the encoder"
         raise refusal("fit", message, "set model.encoder=null, or a larger data.size")
     if fit == "tile" and not recipe.can_tile:
@@ -67,20 +67,24 @@ def plan_geometry(
     elif fit == "pad" and not fits_in(largest, size):
         fit = "letterbox"
         findings.note("fit", f"images larger than {size_text(size)} are shrunk to fit before they are padded")
-    elif fit == "resize":
+    elif fit == "resize" and len(size) == 2:
         _warn_of_distortion(sizes, size, findings)
     if recipe.zoom != 1 and fit in ("resize", "letterbox"):
         findings.error("key-unused", "data.zoom has no effect on images that are resized", "set data.fit=auto")
-    if data.favor_rare and fit != "tile":
+    favor_rare = data.favor_rare
+    if favor_rare == "auto":
+        favor_rare = recipe.favor_rare() if fit == "tile" else 0.0
+    if favor_rare and fit != "tile":
         findings.warn("fit", "data.favor_rare has no effect, as the images are not tiled", "set data.fit=tile")
     reasons["fit"] = _reason_for_fit(fit, data, largest)
 
     record = size
     crop = recipe.crop(size)
     if fit == "tile" and not crop:
-        # Up to half as large again as a tile, which leaves room to crop at random.
-        record = tuple(max(side, min(side * 3 // 2, most)) for side, most in zip(size, largest, strict=True))
-    return Geometry(size=size, fit=fit, record=record, favor_rare=data.favor_rare, crop=crop, zoom=recipe.zoom)
+        # Up to half as large again as a tile, which leaves room to crop at random. A volume would grow too much.
+        quarters = 6 if len(size) == 2 else 5
+        record = tuple(max(side, min(side * quarters // 4, most)) for side, most in zip(size, largest, strict=True))
+    return Geometry(size=size, fit=fit, record=record, favor_rare=favor_rare, crop=crop, zoom=recipe.zoom)
 
 
 def _reason_for_fit(fit: str, data: DataConfig, largest: Size) -> str:
@@ -89,6 +93,8 @@ def _reason_for_fit(fit: str, data: DataConfig, largest: Size) -> str:
     if data.fit != "auto":
         return "declared"
     if fit == "tile":
+        if len(largest) == 3:
+            return f"the volumes have up to {size_text(largest)} voxels"
         return f"shrinking images of up to {size_text(largest)} would lose detail"
     if fit == "crop":
         return "resizing would squash some photos"

@@ -10,6 +10,7 @@ from runner.plan.evidence import Evidence
 from runner.plan.recipe import Recipe
 from runner.plan.schema import Geometry, Plan, Reasons, Scaling
 from runner.plan.transforms import plan_transforms
+from runner.plan.volumes import normalizes_by_volume
 from runner.transforms.base import Signal
 
 
@@ -42,6 +43,13 @@ def plan_inputs(
     everywhere = evidence.data.stats("all")
     steps, channels = plan_transforms(config.transforms, Signal(everywhere.low, everywhere.high), geometry, findings)
 
+    if not normalizes_by_volume(config):
+        bands = bands.replace(intensities=())
+    if bands.intensities:  # which are applied as a volume is read
+        zeros = (0.0,) * len(bands.selected)
+        ones = (1.0,) * len(bands.selected)
+        return Inputs(bands, steps, "volume", channels, Scaling(offset=zeros, scale=ones, mean=zeros, std=ones))
+
     normalize = choose_normalization(config.data, bands, bool(evidence.encoder), bool(steps))
     scaling = None
     if not steps:
@@ -50,7 +58,12 @@ def plan_inputs(
             normalize = "imagenet"  # which does not follow the split, so that folds share an image's tokens
         scaling = scaling_from(normalize, stats, bands, findings)
 
-    if source and _has_same_input(bands, steps, source) and config.data.normalize in ("auto", source.normalize):
+    if (
+        source
+        and not source.bands.intensities
+        and _has_same_input(bands, steps, source)
+        and config.data.normalize in ("auto", source.normalize)
+    ):
         reasons["normalize"] = "as in train.init_from"
         return Inputs(bands, steps, source.normalize, source.channels, source.scaling, is_inherited=True)
     reasons["normalize"] = "from the training split" if normalize in ("standard", "minmax") else "fixed"

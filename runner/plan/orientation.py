@@ -23,6 +23,8 @@ def orientation_of(samples: Sequence[Surveyed]) -> Orientation:
 
     of_images = _keep_to_a_side([sample.images[0].centroids for sample in samples])
     of_targets = _keep_to_a_side([sample.target.centroids for sample in samples if sample.target])
+    if samples[0].images[0].header.is_scan:  # a body has a front, and its two sides are alike unless an organ is not
+        return Orientation(up_matters=True, sides_matter=bool(of_targets[1]))
     if isinstance(samples[0].target, ObjectFacts) and of_images[1]:
         of_images[:] = False  # no view is lopsided, so this is the lighting, which says nothing about the objects
     return Orientation(*(of_images | of_targets).tolist())

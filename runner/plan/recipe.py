@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from runner.config.schema.training import AugmentConfig
 from runner.grid import Size
-from runner.plan.schema import Device
+from runner.plan.schema import Device, Geometry
 
 
 class Length(NamedTuple):
@@ -158,6 +158,13 @@ class Recipe(abc.ABC):
         """The part of the input that a step trains on, if that is not all of it."""
         return None
 
+    def crops_per_piece(self, geometry: Geometry, pieces: int) -> int:
+        """In an epoch. They cover it about once, unless the fewest epochs would then outlast the preset's steps."""
+        pixels = math.prod(geometry.trained_size)
+        enough = self.length().enough_steps * self.batch_size(self.device.replicas, 2**31, pixels)
+        affordable = enough / _FEWEST_EPOCHS[self.device.kind] / max(1, pieces)
+        return max(1, round(min(math.prod(geometry.size) / pixels, affordable)))
+
     def model_kind(self, usual: str) -> str:
         return usual
 
@@ -191,15 +198,18 @@ class Recipe(abc.ABC):
         per_replica = max(1, min(self.per_replica(pixels), affordable))
         return multiple * 2 ** int(math.log2(per_replica))
 
-    def epochs(self, steps_per_epoch: int) -> int:
-        """There are a few however large the data."""
+    def favor_rare(self) -> float:
+        return 0.0
+
+    def length(self) -> Length:
         preset = PRESETS[self.preset]
         if self.stores_tokens:
-            length = preset.on_stored_tokens
-        elif self.is_pretrained:
-            length = preset.fine_tuning
-        else:
-            length = preset.from_scratch
+            return preset.on_stored_tokens
+        return preset.fine_tuning if self.is_pretrained else preset.from_scratch
+
+    def epochs(self, steps_per_epoch: int) -> int:
+        """There are a few however large the data."""
+        length = self.length()
         steps = _clamp(length.epochs * steps_per_epoch, length.fewest_steps, length.enough_steps)
         return _clamp(round(steps / steps_per_epoch), _FEWEST_EPOCHS[self.device.kind], length.most_epochs)
 

@@ -105,7 +105,7 @@ def mixed_samples_have_partners(job: Context, findings: Findings) -> None:
 
 def encoder_gets_scaled_input(job: Context, findings: Findings) -> None:
     model = job.plan.model
-    if model.encoder and not model.standardizes and job.plan.normalize not in ("standard", "imagenet"):
+    if model.encoder and not model.standardizes and job.plan.normalize not in ("standard", "imagenet", "volume"):
         message = f"the encoder was trained on standardised input, and data.normalize={job.plan.normalize} is not"
         findings.warn("normalize", message, "set data.normalize=auto")
 

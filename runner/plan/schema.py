@@ -5,12 +5,14 @@ import operator
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import SerializeAsAny, ValidationInfo, computed_field, field_validator
 
 from runner.config.schema import Component
 from runner.data.bands import Bands
 from runner.data.spec import IMAGE, MIXED_IN, TOKENS, ArraySpec, ExampleSpec, Field
-from runner.grid import Size, cell_counts
+from runner.data.survey.samples import Surveyed
+from runner.grid import Size, as_size, cell_counts
 from runner.plan.encoder_spec import EncoderSpec
 from runner.support import accelerators
 from runner.support.frozen import Frozen
@@ -21,12 +23,22 @@ from runner.tasks.task import Parts, Task
 PLAN_FORMAT = 2
 ZOOM_STEPS = 64  # a zoom is a multiple of one of these, so that every runtime gets the same sizes from it
 Reasons = dict[str, str]
+Spacing = tuple[float, ...]  # millimetres from voxel to voxel
+NEIGHBOURING_SLICES = (-1, 0, 1)
 Placement = Literal["host", "split", "step"]  # of augmenting and normalising; see `pipeline/placement.py`
 
 
 def zoomed(size: Size, zoom: float) -> Size:
     steps = round(zoom * ZOOM_STEPS)
     return tuple(max(1, (side * steps + ZOOM_STEPS // 2) // ZOOM_STEPS) for side in size)
+
+
+def at_spacing(size: Size, own: Spacing | None, spacing: Spacing | None) -> Size:
+    """Of a volume that is resampled. It is worked out in 32 bits, as an export does it."""
+    if not (own and spacing):
+        return size
+    sides = np.array(size, np.float32) * np.array(own, np.float32) / np.array(spacing, np.float32)
+    return as_size(np.maximum(np.floor(sides + np.float32(0.5)), 1).astype(int))
 
 
 class Device(Frozen):
@@ -67,6 +79,7 @@ class Geometry(Frozen):
     crop: Size | None = None  # a decoder on stored tokens trains on parts of the input of this size
     centred_share: float = 0.0  # of those parts, which are placed on a class that is drawn by its rarity
     zoom: float = 1.0  # images are scaled by this as they are read, and then padded or tiled
+    spacing: Spacing | None = None  # to which volumes are resampled as they are read
 
     @property
     def rank(self) -> int:
@@ -180,6 +193,9 @@ class Model(Frozen):
     sees_pixels: bool = True  # beside the tokens
     standardizes: bool = False  # the encoder standardises its own input, as `data.normalize` does not
     may_take_raw_pixels: bool = False  # a custom model gets them, if its first layers scale 8-bit values
+    by_slices: bool = False  # a model of planes sees each slice of a volume with its neighbours
+    strides: tuple[Size, ...] = ()  # of a model of volumes: from each level to the next
+    kernels: tuple[Size, ...] = ()  # and of each level
     residual: bool = False  # the input is added to the output, both in standard deviations
 
     @property
@@ -336,15 +352,31 @@ class Draft(Frozen):
     @property
     def tiles_large_images(self) -> bool:
         """Whether a prediction for an image larger than the input is blended from windows. Otherwise it is resized."""
-        return self.finds_objects or (self.dense and self.geometry.keeps_scale)
+        return self.dense and (self.geometry.keeps_scale or self.scales_on_reading)
 
     @property
     def finds_objects(self) -> bool:
         return self.definition.finds_objects
 
-    def size_as_read(self, size: Size) -> Size:
-        """Of an image, in training and prediction. Objects are drawn and found at the model's own scale."""
-        return self.geometry.scaled(size) if self.finds_objects else size
+    @property
+    def has_volumes(self) -> bool:
+        return self.geometry.rank == 3
+
+    @property
+    def scales_on_reading(self) -> bool:
+        """Whether images come to the model's scale as they are read. Otherwise they are resized whole, afterwards."""
+        return self.finds_objects or self.has_volumes
+
+    def size_as_read(self, size: Size, spacing: Spacing | None = None) -> Size:
+        """Of an image with this size and spacing, in training and in prediction."""
+        if not self.scales_on_reading:
+            return size
+        if not self.dense:
+            return self.geometry.size
+        return self.geometry.scaled(at_spacing(size, spacing, self.geometry.spacing))
+
+    def size_of(self, surveyed: Surveyed) -> Size:
+        return self.size_as_read(surveyed.size, surveyed.spacing)
 
     @property
     def example(self) -> ExampleSpec:
@@ -416,3 +448,14 @@ class Plan(Draft):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return (*self.geometry.size, self.channels)
+
+    def of_one_slice(self) -> Self:
+        """The plan of the model that runs on each slice. Each band's neighbours are channels beside it."""
+        count = len(NEIGHBOURING_SLICES)
+        scaling = Scaling(**{name: np.repeat(values, count).tolist() for name, values in self.scaling})
+        return self.replace(
+            geometry=self.geometry.replace(size=self.geometry.size[1:], record=self.geometry.record[1:], spacing=None),
+            model=self.model.replace(by_slices=False),
+            channels=count * self.channels,
+            scaling=scaling,
+        )

@@ -17,10 +17,11 @@ from runner.data.survey.review import review_rasters
 from runner.data.survey.samples import Surveyed
 from runner.findings import Findings
 from runner.grid import Size
+from runner.plan import volumes
 from runner.plan.bands import plan_bands
 from runner.plan.orientation import orientation_of
 from runner.plan.recipe import Orientation
-from runner.plan.schema import Reasons
+from runner.plan.schema import Reasons, Spacing, at_spacing
 from runner.support import storage
 from runner.support.frozen import Frozen
 from runner.tasks import task_named
@@ -35,7 +36,8 @@ class DataSummary(Frozen):
     unsplit_fingerprint: str  # without the data's own splits
     split_lists: str | None  # a digest of what they say
     block: int  # the side of the blocks that scenes were cut into, or 0
-    sizes: SizeCounts  # also of the samples that are in no split
+    spacing: Spacing | None = None  # the common one of volumes
+    sizes: SizeCounts  # at that spacing; also of the samples that are in no split
     sizes_by_split: dict[str, SizeCounts]
     pixel_bytes: int  # of all splits, decoded
     largest_pixel_bytes: int
@@ -56,6 +58,10 @@ class DataSummary(Frozen):
     def every_size(self) -> list[Size]:
         """One for each sample."""
         return list(Counter(dict(self.sizes)).elements())
+
+    @property
+    def has_volumes(self) -> bool:
+        return len(self.sizes[0][0]) == 3
 
     @property
     def restores(self) -> bool:
@@ -90,10 +96,16 @@ def summarize(
     in_splits = [*splits["train"], *splits["val"], *splits["test"]]
     reasons = {"splits": division.reason}
 
+    with findings.refusing():
+        volumes.check_one_rank(samples)
+        spacing = volumes.common_spacing(samples, splits["train"], config, reasons, findings)
+
     bands = None
     packed_stats = {}
     with findings.collecting():
         bands = plan_bands(samples, config.data, inherited, reasons, findings)
+        if len(samples[0].size) == 3:
+            bands = volumes.with_intensities(bands, splits["train"], inherited, config, reasons)
         for name, members in (("all", samples), ("train", splits["train"])):
             stats = pooled_stats([sample.images for sample in members], bands)
             packed_stats[name] = np.array(stats, np.float64).tobytes().hex()
@@ -113,8 +125,9 @@ def summarize(
         unsplit_fingerprint=unsplit,
         split_lists=storage.digest(inventory.listed_splits) if inventory.listed_splits else None,
         block=inventory.block,
-        sizes=_size_counts(samples),
-        sizes_by_split={name: _size_counts(members) for name, members in splits.items()},
+        spacing=spacing,
+        sizes=_size_counts(samples, spacing),
+        sizes_by_split={name: _size_counts(members, spacing) for name, members in splits.items()},
         pixel_bytes=sum(sample.pixel_bytes for sample in in_splits),
         largest_pixel_bytes=max(sample.pixel_bytes for sample in samples),
         orientation=orientation_of(splits["train"]),
@@ -126,5 +139,5 @@ def summarize(
     )
 
 
-def _size_counts(samples: Sequence[Surveyed]) -> SizeCounts:
-    return tuple(Counter(sample.size for sample in samples).items())
+def _size_counts(samples: Sequence[Surveyed], spacing: Spacing | None) -> SizeCounts:
+    return tuple(Counter(at_spacing(sample.size, sample.spacing, spacing) for sample in samples).items())

@@ -37,6 +37,8 @@ def settle(component: Component, signal: Signal, geometry: Geometry) -> tuple[Co
     """A built-in step with all its arguments, and what comes out of it."""
     transform = built_in(component).settled(signal)
     try:
+        if geometry.rank == 3 and isinstance(transform, filters.Filter | values.PerImage | values.Percentile):
+            raise ValueError("it works on planes")
         if isinstance(transform, filters.Filter) and transform.reach >= min(geometry.size):
             raise ValueError("its kernel is larger than the image")
         output = transform.output(signal)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from runner.data.spec import IGNORED
-from runner.grid import middle_plane
+from runner.grid import nearest
 from runner.objects import COUNTED, Objects
 from runner.reporting.titles import as_label, sample_titles
 from runner.support import storage
@@ -28,13 +28,36 @@ class Pictured(NamedTuple):
     target: Any  # an array with its gaps marked, or objects
     predicted: Any = None
 
-    def as_plane(self) -> "Pictured":
-        rank = self.image.ndim - 1
+    def as_plane(self, spacing: Sequence[float] | None = None) -> "Pictured":
+        """Of a volume, the three planes through the middle of what is labelled."""
+        if self.image.ndim < 4:
+            return self
+        centre = np.array(self.image.shape[:3]) // 2
+        is_mask = self.target.shape == self.image.shape[:3]
+        if is_mask and (self.target > 0).any():
+            centre = _most_labelled(self.target > 0)
 
         def shown(values: Any) -> Any:
-            return middle_plane(values, rank) if isinstance(values, np.ndarray) and values.ndim >= rank else values
+            return _three_planes(values, centre.tolist(), spacing or (1, 1, 1)) if np.ndim(values) >= 3 else values
 
         return Pictured(self.name, shown(self.image), shown(self.target), shown(self.predicted))
+
+
+def _most_labelled(is_labelled: np.ndarray) -> np.ndarray:
+    return np.array([is_labelled.sum(axis=others).argmax() for others in ((1, 2), (0, 2), (0, 1))])
+
+
+def _three_planes(values: np.ndarray, centre: list[int], spacing: Sequence[float]) -> np.ndarray:
+    """In their true proportions: a slice at the top left, the side view beside it, and the front view below."""
+    extent = np.multiply(values.shape[:3], spacing)
+    depth, height, width = np.maximum(1, np.round(extent * _LONGEST_SIDE / 2 / extent.max())).astype(int).tolist()
+    sheet = np.zeros((height + depth, width + depth, *values.shape[3:]), values.dtype)
+    if values.dtype.kind == "f":
+        sheet[:] = np.nan
+    sheet[:height, :width] = nearest(values[centre[0]], (height, width))
+    sheet[:height, width:] = nearest(values[:, :, centre[2]].swapaxes(0, 1), (height, depth))
+    sheet[height:, :width] = nearest(values[::-1, centre[1]], (depth, width))
+    return sheet
 
 
 class Balance(NamedTuple):

@@ -21,7 +21,13 @@ def _model(plan: Draft) -> str:
     if not model.sees_pixels:
         return "a linear head"
     residual = ", residual" if model.residual else ""
-    return f"{model.kind}, {model.filters} filters, depth {model.depth}{residual}"
+    return f"{model.kind}, {model.filters} filters, depth {model.depth}{residual}{_of_volumes(plan)}"
+
+
+def _of_volumes(plan: Draft) -> str:
+    if plan.model.by_slices:
+        return ", on each slice with its neighbours"
+    return f", strides {' '.join(map(size_text, plan.model.strides))}" if plan.model.strides else ""
 
 
 def _encoder(plan: Draft) -> str:
@@ -93,6 +99,11 @@ def _placement(plan: Draft) -> str:
     return plan.device.preprocess
 
 
+def _spacing(plan: Draft) -> str:
+    steps = [f"{step:.3g}" for step in plan.geometry.spacing or ()]
+    return f"{size_text(steps)} mm" if steps else ""
+
+
 def _stream(plan: Draft) -> str:
     if plan.stream is None:
         return ""
@@ -110,6 +121,7 @@ def plan_rows(plan: Draft) -> list[tuple[str, str, str]]:
         "input_shape": size_text((*plan.geometry.size, plan.channels or "?")),
         "fit": plan.geometry.fit,
         "zoom": f"{plan.geometry.zoom:g}" if plan.geometry.zoom != 1 else "",
+        "spacing": _spacing(plan),
         "stream": _stream(plan),
         "transforms": ", ".join(step.label for step in plan.transforms),
         "normalize": plan.normalize,

@@ -1,5 +1,6 @@
 """Tells images, shards and array files apart by their names."""
 
+import posixpath
 import re
 from collections.abc import Callable, Collection
 
@@ -7,7 +8,15 @@ IMAGE_EXTENSIONS = (
     *(".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".btf", ".tf8"),
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k"),
     *(".png", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".nii", ".nii.gz", ".dcm", ".dicom"),
 )
+
+
+def split_ending(path: str) -> tuple[str, str]:
+    """As `posixpath.splitext`, for which `.nii.gz` would be two endings."""
+    if path.lower().endswith(".nii.gz"):
+        return path[:-7], path[-7:]
+    return posixpath.splitext(path)
 
 
 def is_image_name(name: str) -> bool:

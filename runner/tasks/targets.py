@@ -1,6 +1,7 @@
 """The first part of a task: what is to be predicted in one data set, and how it is read."""
 
 import abc
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from runner.data.survey.samples import Surveyed
 from runner.findings import Findings
 from runner.grid import Size, Window
 from runner.io.raster import Raster
+from runner.resampling import nearest_of, resampled
 from runner.support.frozen import Frozen
 
 
@@ -72,7 +74,16 @@ class Targets(Frozen):
 
     def read_scaled(self, sample: Sample, raster: Raster, size: Size, window: Window) -> Example:
         """The same in a window of the sample, once that has been brought to `size`."""
-        raise NotImplementedError
+        area = sample.window or raster.whole
+
+        def read(name: str, part: Window) -> np.ndarray:
+            return self.read(sample, raster, part.within(area))[name]
+
+        example = {}
+        for name, field in self.fields.items():
+            method = resampled if field.interpolates else nearest_of
+            example[name] = method(functools.partial(read, name), area.size, size, window)
+        return example
 
     @abc.abstractmethod
     def reading_key(self) -> object:

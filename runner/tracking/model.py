@@ -83,6 +83,9 @@ def _write_package(
     outputs = TensorSpec(np.dtype(np.float32), (-1, *plan.example.output_shape(any_size)))
     # Objects come as several arrays, which the SavedModel's own signature describes.
     signature = ModelSignature(Schema([inputs]), None if plan.finds_objects else Schema([outputs]))
+    if plan.geometry.spacing:
+        named = [TensorSpec(inputs.type, inputs.shape, "images"), TensorSpec(inputs.type, (3,), "spacing")]
+        signature = ModelSignature(Schema(list(named)), Schema([outputs]))
     model = Model(run_id=run_id, signature=signature, model_id=model_id, metadata={"classes": list(plan.classes or ())})
     model.add_flavor("tensorflow", saved_model_dir=SAVED_MODEL, model_type="tf2-module", code=None)
     environments = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}

@@ -16,8 +16,8 @@ from runner.support import storage
 from runner.support.cache import Cache
 from runner.version import __version__
 
-_FORMAT = 2
-_ONLY_FOR_THE_PLAN = {"size", "fit", "normalize", "favor_rare"}  # of the keys of `data`
+_FORMAT = 3
+_ONLY_FOR_THE_PLAN = {"size", "fit", "normalize", "favor_rare", "zoom"}  # of the keys of `data`
 
 
 class DataIndex(NamedTuple):

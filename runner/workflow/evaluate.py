@@ -17,7 +17,7 @@ from runner.data.survey.layers import check_like_training, check_mask_bands, oth
 from runner.data.survey.samples import Surveyed, read_options
 from runner.discovery.account.usage import data_locations
 from runner.findings import Findings, JobError, refusal
-from runner.plan.schema import Plan
+from runner.plan.schema import Plan, at_spacing
 from runner.runs import relocation
 from runner.runs.folder import EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
 from runner.runs.overlap import copies_among, related_to_training, same_images
@@ -103,7 +103,9 @@ def evaluate_runs(
     from runner.inference.ensemble import Ensemble
     from runner.workflow.loaded_runs import Work, loaded_runs
 
-    inputs = sum(plan.geometry.pieces(surveyed.size) for surveyed in samples)
+    inputs = sum(
+        plan.geometry.pieces(at_spacing(surveyed.size, surveyed.spacing, plan.geometry.spacing)) for surveyed in samples
+    )
     work = Work([surveyed.sample for surveyed in samples], inputs, read_options(request.data), flips)
     place = _place(name, overrides if is_other_data else None, folders, flips)
     target = Path(out).absolute() if out else folder.path / place

@@ -49,6 +49,8 @@ def export_run(
         raise refusal("export-exists", f"--out {out} exists", "choose another name, or add --force")
 
     plan = folder.finished_plan()
+    if plan.has_volumes and kind == "litert":
+        raise refusal("export-unsupported", "LiteRT has too few ops for volumes", _OTHER_WAY)
     validation = None if may_lose is None else export_scores.validation_of(folder, may_lose, progress)
     import_frameworks()
     from runner.engine.tensorflow.devices import share_gpus
@@ -121,18 +123,23 @@ def _written(out: str) -> Iterator[Path]:
 
 def _metadata(plan: Plan) -> dict[str, Any]:
     constants = {name: values.tolist() for name, values in plan.main.writer.constants().items()}
+    if plan.geometry.spacing:
+        constants["spacing"] = plan.geometry.spacing
     return {"task": plan.task, "bands": plan.bands.channels, "band_names": plan.bands.names, **constants}
 
 
-def _differences(converted: Callable[[np.ndarray], Arrays], saved: Any, plan: Plan) -> dict[str, float]:
+def _differences(converted: Callable[..., Arrays], saved: Any, plan: Plan) -> dict[str, float]:
     """NaN or infinity where the shapes or the gaps disagree."""
     from runner.inference.export.formats.graph import by_name
     from runner.inference.export.serving_module import OUTPUTS
 
     differences = {}
     for name, images in _inputs(plan).items():
-        actual = converted(images)[OUTPUTS]
-        expected = by_name(saved(images))[OUTPUTS].numpy()
+        # One of them is resampled too.
+        stretch = (1.3, 0.8, 1) if name == "larger" else 1
+        spacing = [np.multiply(plan.geometry.spacing, stretch, dtype=np.float32)] if plan.geometry.spacing else []
+        actual = converted(images, *spacing)[OUTPUTS]
+        expected = by_name(saved(images, *spacing))[OUTPUTS].numpy()
         if plan.classes and not plan.finds_objects:
             scale = 1.0
         else:
@@ -146,22 +153,22 @@ def _differences(converted: Callable[[np.ndarray], Arrays], saved: Any, plan: Pl
 
 def _inputs(plan: Plan) -> dict[str, np.ndarray]:
     """A clean image of the model's size passes through converters that get all the others wrong."""
-    height, width = plan.geometry.size
+    *depth, height, width = plan.geometry.size
     rng = np.random.default_rng(0)
-    larger = (1, height + height // 3 + 1, width + 3)
+    larger = (1, *depth, height + height // 3 + 1, width + 3)
     shapes = {
-        "its own size": (1 if plan.finds_objects else 2, height, width),
-        "smaller": (1, height * 2 // 3 or 1, width // 2 or 1),
+        "its own size": (1 if plan.finds_objects else 2, *depth, height, width),
+        "smaller": (1, *depth, height * 2 // 3 or 1, width // 2 or 1),
         "larger": larger,
         "with gaps": larger,
     }
     inputs = {name: _pixels(shape, plan, rng) for name, shape in shapes.items()}
-    inputs["with gaps"][:, : height // 3, : width // 2] = np.nan
-    inputs["with gaps"][:, -1, -1, plan.bands.selected[0]] = np.nan
+    inputs["with gaps"][..., : height // 3, : width // 2, :] = np.nan
+    inputs["with gaps"][..., -1, -1, plan.bands.selected[0]] = np.nan
     return inputs
 
 
-def _pixels(shape: tuple[int, int, int], plan: Plan, rng: np.random.Generator) -> np.ndarray:
+def _pixels(shape: tuple[int, ...], plan: Plan, rng: np.random.Generator) -> np.ndarray:
     """Noise on the scale of the training data, as far as the plan tells it."""
     bands = plan.bands
     scaling = plan.scaling

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from runner.data.survey.samples import Surveyed, read_options
 from runner.findings import refusal
 from runner.io.raster import ReadOptions
@@ -42,9 +40,7 @@ def validation_of(folder: RunFolder, may_lose: float, progress: Progress) -> Val
     return Validation(plan, samples[:: math.ceil(len(samples) / _MOST_SAMPLES)], read_options(data), may_lose)
 
 
-def checked_scores(
-    saved: Any, quantized: Callable[[np.ndarray], Arrays], validation: Validation, progress: Progress
-) -> Scores:
+def checked_scores(saved: Any, quantized: Callable[..., Arrays], validation: Validation, progress: Progress) -> Scores:
     from runner.inference.export.converted import ConvertedPredictor
     from runner.inference.predictor import Predictor
     from runner.inference.scorer import first_metric

@@ -82,6 +82,7 @@ def _operations_per_image(plan: Draft) -> float | None:
         return None
     width = spec.token_width
     layers = 12 if width <= _WIDEST_OF_12_LAYERS else 24
-    tokens = math.prod(side / spec.strides[-1] for side in plan.model.enlarged or plan.geometry.size)
-    forward = plan.model.band_sets * layers * (24 * tokens * width**2 + 4 * tokens**2 * width)
+    *slices, height, width_in_pixels = plan.model.enlarged or plan.geometry.size
+    tokens = height * width_in_pixels / spec.strides[-1] ** 2
+    forward = math.prod(slices) * plan.model.band_sets * layers * (24 * tokens * width**2 + 4 * tokens**2 * width)
     return 3 * forward if plan.model.fine_tune else forward

@@ -14,10 +14,9 @@ from runner.data.listing import Request
 from runner.data.opener import Opener, naming
 from runner.data.sample import Sample
 from runner.data.survey.layers import other_pixel_size, unlike_training
-from runner.data.survey.samples import read_options
 from runner.findings import Findings, Severity, refusal
 from runner.inference.ensemble import Ensemble
-from runner.inference.inputs import list_inputs
+from runner.inference.inputs import check_rank, list_inputs, options_for
 from runner.inference.outputs import signature
 from runner.inference.outputs.object_files import ObjectFiles
 from runner.inference.outputs.polygons import outlined_classes
@@ -61,7 +60,7 @@ def predict_runs(
     is_remote = storage.is_remote(out)
     _check_options(wanted, plan)
     request = Request(config.data, plan.definition, Cache(default_cache_dir()), Findings())
-    options = read_options(config.data)
+    options = options_for(plan, config.data)
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if is_remote else out).resolve()
@@ -101,7 +100,7 @@ def predict_runs(
 
 
 def _check_options(options: OutputOptions, plan: Plan) -> None:
-    has_masks = isinstance(plan.main.writer, RasterWriter) and plan.classes
+    has_masks = isinstance(plan.main.writer, RasterWriter) and plan.classes and not plan.has_volumes
     has_output = {
         "--rle": has_masks or not options.run_lengths,
         "--polygons": has_masks or plan.finds_objects or not options.polygons,
@@ -120,7 +119,7 @@ def _model_inputs(samples: Sequence[Sample], plan: Plan, options: ReadOptions) -
     """As if all had the size of the first."""
     with contextlib.suppress(BadFile), Opener(options) as opener:
         rasters, _ = opener.open(samples[0])
-        return len(samples) * plan.geometry.pieces(rasters[0].size)
+        return len(samples) * plan.geometry.pieces(rasters[0].size) if rasters[0].is_volume == plan.has_volumes else 0
     return len(samples)
 
 
@@ -133,6 +132,7 @@ def _predict(
             rasters, _ = opener.open(sample)
             for pixels, raster, layer in zip(sample.images, rasters, plan.bands.layers, strict=True):
                 with naming(pixels):
+                    check_rank(raster, plan)
                     check_depth(raster.dtype, layer)
             placement = rasters[0].placement
             if metres := unlike_training(placement and placement.pixel_metres, plan.bands):

@@ -57,7 +57,7 @@ def write_preview(job: Ready, path: Path, bands: str | None, progress: Progress)
         targets = [objects_in_field(target, writer.has_masks) for target in targets]
 
     names = [chosen[number].id for number in source.trained_samples(0)]
-    examples = [example.as_plane() for example in map(pictures.Pictured, names, images, targets)]
+    examples = [example.as_plane(plan.geometry.spacing) for example in map(pictures.Pictured, names, images, targets)]
     balance = pictures.Balance(plan.targets.shares, plan.definition.unit)
     pictures.save(pictures.preview(examples, writer, balance, restores), path)
 

@@ -20,6 +20,7 @@ from tests.data.test_arrays import idx
 from tests.labels import test_polygons as polygons
 from tests.objects import test_labels as boxes
 from tests.support import quick, save
+from tests.volumes import scans
 
 ROUNDS = 20 * int(os.environ.get("RUNNER_FUZZ", 1))
 PIECES = [*"\"',;:\t\n\r\\/#*&!|>-[]{}%@ \0é²", "${", "..", "-1", "0", "1e999", "9" * 30, "null", ": ", "- ", "<<: "]
@@ -206,6 +207,24 @@ def test_damaged_boxes(kind, file, parser):
     overrides = ["task=detection", "data.images=data/images", f"data.targets={targets}"]
     parser = f"runner.data.sources.annotations.{parser}"
     fuzz(Path(file).write_bytes, Path(file).read_bytes(), parser, overrides, PIECES)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["nifti", "dicom", "stack"])
+def test_damaged_volumes(kind):
+    overrides = scans.write_scans(count=5, size=(3, 6, 6))
+    volume = scans.phantom(0, (3, 6, 6))[0]
+    Path("images/case0.nii.gz").unlink()
+    if kind == "nifti":
+        scans.save_nifti("images/case0.nii", volume)
+        file, parser = Path("images/case0.nii"), "runner.io.images.open_nifti"
+    elif kind == "dicom":
+        scans.save_dicom("images/case0", volume)
+        file, parser = min(Path("images/case0").iterdir()), "runner.io.volumes.dicom.open_series"
+    else:
+        scans.save_stack("images/case0.tif", volume, imagej=True, metadata={"axes": "ZYX"})
+        file, parser = Path("images/case0.tif"), "runner.io.images.open_tiff"
+    fuzz(file.write_bytes, file.read_bytes(), parser, overrides, must_refuse=False)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,6 +1,6 @@
 """Settings together, as users get them: every job is refused, or trains, exports and predicts.
 
-The cases cover every pair of values. By default the first few run; with RUNNER_TEST_SPACE=all, all do.
+The cases cover every pair of values. By default a few run that have every value; with RUNNER_TEST_SPACE=all, all do.
 """
 
 import itertools
@@ -18,12 +18,15 @@ from runner.tasks import TASKS
 from tests.objects.scenes import write_coco, write_numbered
 from tests.support import quick, scene, write_classes, write_pairs
 from tests.tasks import tables
+from tests.volumes.scans import phantom, write_labelled, write_scans
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_pictures")]
 SIZE = (18, 20)  # just over one token of the encoder
+VOLUME_SIZE = (4, *SIZE)
 IS_EXHAUSTIVE = os.environ.get("RUNNER_TEST_SPACE") == "all"
 AXES = {
     "task": tuple(TASKS),
+    "data": ("planes", "volumes"),
     "model": ("default", "unet", "fpn", "cnn", "custom"),
     "device.engine": ("tensorflow", "jax"),
     "model.upsampling": ("bilinear", "nearest", "transposed"),
@@ -61,11 +64,14 @@ def is_possible(case):
     suits_task = case["model"] in ("default", "custom") or (case["model"] == "cnn") != is_dense
     upsamples = is_dense or case["model"] == "custom" or case["model.upsampling"] == "bilinear"
     needs_xla = case["device.layout"] == "channels_first" or case["device.engine"] == "jax"
+    if case["data"] == "volumes":
+        has_model = case["model"] in ("unet", "cnn") or (is_dense and case["model"] != "custom")
+        suits_task = suits_task and has_model and not TASKS[case["task"]].finds_objects
     return suits_task and upsamples and (case["device.jit"] == "true" or not needs_xla)
 
 
 def pairs_in(case):
-    return set(itertools.combinations(case.items(), 2))
+    return set(itertools.combinations_with_replacement(case.items(), 2))
 
 
 def covering(candidates, wanted):
@@ -89,11 +95,18 @@ ALL_PAIRS = {
 POSSIBLE = covering(filter(is_possible, DRAWN), ALL_PAIRS)
 # A refusal hides the other values of its case, so it stands only for pairs that no job can have.
 IMPOSSIBLE = covering(DRAWN, ALL_PAIRS.difference(*map(pairs_in, POSSIBLE)))
-IN_CI = POSSIBLE[:7]
+IN_CI = covering(POSSIBLE, {(item, item) for key, values in AXES.items() for item in itertools.product([key], values)})
 
 
 def name_of(case):
     return "-".join(map(str, case.values()))
+
+
+def volumes_for(task):
+    if not TASKS[task].dense:
+        return write_labelled(task, size=VOLUME_SIZE)
+    data = write_scans(size=VOLUME_SIZE)
+    return [data[0], "data.targets=images"] if task == "image_to_image" else data
 
 
 def overrides_of(case):
@@ -106,7 +119,8 @@ def overrides_of(case):
         "image_to_image": lambda: [write_pairs(size=SIZE)[0], "data.targets=images"],
         "instances": lambda: write_numbered(size=SIZE, count=2, radius=(2, 4)),
         "detection": lambda: write_coco(size=SIZE, count=2, radius=(2, 4)),
-    }[case["task"]]()
+    }[case["task"]]
+    data = volumes_for(case["task"]) if case.pop("data") == "volumes" else data()
     model = ["model.filters=4", "model.depth=2"]
     if case["model"] == "default":
         del case["model"]
@@ -122,7 +136,7 @@ def overrides_of(case):
 def assert_trains(job):
     run = job.train()
     assert all(map(math.isfinite, run.metrics.values())) and {"train/loss", "test/loss"} <= run.metrics.keys()
-    image = scene(0, SIZE)[0]
+    image = phantom(0, VOLUME_SIZE)[0] if run.plan.has_volumes else scene(0, SIZE)[0]
     scores = run.objects(image)["score"] if run.plan.finds_objects else run.predict(image, probabilities=True)
     assert np.isfinite(scores).all()
     with np.load(max((run.dir / "checkpoints").iterdir())) as last:
@@ -132,7 +146,7 @@ def assert_trains(job):
 
 
 def test_the_cases_cover_every_pair_and_those_in_ci_every_value():
-    assert set().union(*map(pairs_in, POSSIBLE + IMPOSSIBLE)) == ALL_PAIRS
+    assert set().union(*map(pairs_in, POSSIBLE + IMPOSSIBLE)) >= ALL_PAIRS
     assert {item for case in IN_CI for item in case.items()} == {(key, v) for key, some in AXES.items() for v in some}
 
 
@@ -145,8 +159,8 @@ def test_a_possible_job_trains(case):
 
 @pytest.mark.parametrize("case", IMPOSSIBLE, ids=name_of)
 def test_an_impossible_job_is_refused(case):
-    with pytest.raises(runner.JobError, match=r"\[(model|key-unused|device-jit)\]"):
-        quick(*overrides_of(case))
+    with pytest.raises(runner.JobError, match=r"\[(model|model-builder|key-unused|device-jit|task-source)\]"):
+        quick(*overrides_of(case)).check()
 
 
 TYPES = [*accelerators.GPUS, "v2-8", "v3-8", "v4-8", "v5e-8", "v5p-8"]

@@ -13,6 +13,7 @@ import pytest
 from tests.objects.scenes import write_coco, write_numbered
 from tests.processes import KILLER, kill_during_training, started, wait_for_server, wait_for_step
 from tests.support import RUNNER, TINY, free_port, quick, result_of, wait_for, write_pairs
+from tests.volumes.scans import write_scans
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_pictures")]
 KILLS = int(os.environ.get("RUNNER_TEST_KILLS", 2))
@@ -20,8 +21,9 @@ SMALL = {"size": (16, 16), "count": 2, "radius": (2, 4)}
 # Each has 14 training samples, and an augmentation that draws.
 DATA = {
     "segmentation": lambda: [*write_pairs(), "augment.rotate=15"],
-    "instances": lambda: [*write_numbered(**SMALL), "augment.scale=0.2"],
-    "detection": lambda: [*write_coco(**SMALL), "augment.shift=0.2"],
+    "volumes": lambda: [*write_scans(size=(4, 16, 16)), "augment.rotate=15"],
+    "instances": lambda: ["task=instances", *write_numbered(**SMALL), "augment.scale=0.2"],
+    "detection": lambda: ["task=detection", *write_coco(**SMALL), "augment.shift=0.2"],
 }
 
 
@@ -34,14 +36,14 @@ def logged_steps(uri, folder):
 
 @pytest.mark.usefixtures("ready_store")
 @pytest.mark.parametrize(
-    ("task", "engine"), [("segmentation", "tensorflow"), ("instances", "jax"), ("detection", "tensorflow")]
+    ("task", "engine"),
+    [("segmentation", "jax"), ("volumes", "tensorflow"), ("instances", "jax"), ("detection", "tensorflow")],
 )
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(task, engine):
     Path("killer.py").write_text(KILLER)
     epochs, rng = 4 * KILLS + 20, random.Random(0)
     randomness = ["model.dropout=0.3", "train.callbacks=killer.py:at_epoch"]
     settings = [
-        f"task={task}",
         *DATA[task](),
         *TINY,
         "batch.size=2",

@@ -13,6 +13,7 @@ Names = str | Annotated[tuple[str, ...], Field(min_length=1)]
 Label = Annotated[int | str | tuple[int | str, ...], Field(union_mode="smart")]
 Band = Index | Annotated[str, Field(strict=True, pattern=r"[^-+\d.]")]
 Number = Annotated[float, Field(allow_inf_nan=True)]
+Millimetres = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 RawType = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
 _TABLES = ("manifest",)
 _RECORDS = ("tfrecord", "arrays")
@@ -135,8 +136,8 @@ class DataConfig(Section):
     channels_first: bool = key(
         False, "The stored arrays have the channels before the rows.", kinds=(*_RECORDS, "webdataset")
     )
-    pages: Literal["auto", "bands", "samples", "rows"] = key(
-        "auto", "What the pages of a TIFF stack are. `auto` trusts metadata and otherwise refuses."
+    pages: Literal["auto", "depth", "bands", "samples", "rows"] = key(
+        "auto", "What the pages of a TIFF stack are. `auto` trusts metadata and otherwise asks."
     )
     nodata: Number | None = key(None, "Image value that means missing, in place of the files' own tag.")
     target_nodata: Number | tuple[Number, ...] | None = key(
@@ -149,20 +150,27 @@ class DataConfig(Section):
     bands: Auto | Annotated[tuple[Band, ...], Field(min_length=1), OneOrMore] = key(
         "auto", "Bands to use, by position from 0 or by name. `auto` takes all but an alpha channel."
     )
-    normalize: Literal["auto", "standard", "minmax", "unit", "imagenet", "none"] = key(
+    normalize: Literal["auto", "volume", "standard", "minmax", "unit", "imagenet", "none"] = key(
         "auto",
         "`standard` and `minmax` use training statistics; `unit` divides by the type's maximum. "
-        "`auto` is `standard`, or `imagenet` for 8-bit photos under a pretrained encoder, "
+        "`volume` standardises each volume by itself, and CT by the training set. "
+        "`auto` is `volume` for volumes, and otherwise `standard`, "
+        "or `imagenet` for 8-bit photos under a pretrained encoder, "
         "and for other 8-bit bands with some contrast under a frozen transformer.",
     )
-    size: Auto | Annotated[tuple[Count, Count], BeforeValidator(_square)] = key(
-        "auto", "`[height, width]` of the model's input."
+    size: Auto | Annotated[tuple[Count, ...], Field(min_length=2, max_length=3), BeforeValidator(_square)] = key(
+        "auto", "`[height, width]` of the model's input; for volumes `[depth, height, width]`."
+    )
+    spacing: Auto | tuple[Millimetres, Millimetres, Millimetres] = key(
+        "auto", "`[depth, height, width]` of a voxel in millimetres, to which volumes are resampled."
     )
     fit: Literal["auto", "resize", "crop", "pad", "tile"] = key("auto", "How images are brought to `data.size`.")
     zoom: Auto | Annotated[float, Field(ge=1 / 64, le=8)] = key(
         "auto", "For objects: images are scaled by this before they are tiled. `auto` follows the objects' sizes."
     )
-    favor_rare: Fraction = key(0.0, "With tiles: the share of training crops placed on rare classes.")
+    favor_rare: Auto | Fraction = key(
+        "auto", "With tiles: the share of training crops placed on rare classes. `auto` is a third for volumes, else 0."
+    )
     classes: Auto | Count | tuple[int | str, ...] | dict[int | str, Label] = key(
         "auto", "A count, a list of values or names, or names mapped to values or colours.", read="literal"
     )

@@ -62,6 +62,11 @@ class ModelConfig(Section):
     upsampling: Literal["nearest", "bilinear", "transposed"] = key(
         "bilinear", "How the decoder doubles the resolution.", kinds=("unet", "fpn", "hybrid")
     )
+    by_slices: Auto | bool = key(
+        "auto",
+        "Run a 2-D model on each slice of a volume with its two neighbours. `auto` does if that model is asked for.",
+        kinds=("unet", "fpn", "hybrid"),
+    )
     norm: Literal["batch", "group", "none"] = key("batch", "Normalisation layers.", kinds=_BUILT_IN)
     dropout: Fraction = key(0.0, "Dropout rate.", kinds=_BUILT_IN)
     sync_batch_norm: bool = key(False, "Take batch norm's statistics over all replicas, and not on each by itself.")

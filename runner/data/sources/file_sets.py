@@ -18,11 +18,12 @@ from runner.grid import Window
 from runner.io.geo.warp import on_grid
 from runner.io.raster import BadFile, Raster, ReadOptions
 from runner.objects import Objects, Patch
+from runner.support.filetypes import split_ending
 from runner.support.storage import digest
 from runner.support.text import folded
 
 OBJECT = "object"
-_CHANNEL = re.compile(r"(.+)_(\d{4})(\.\w+)")
+_CHANNEL = re.compile(r"(.+)_(\d{4})(\.nii\.gz|\.\w+)")
 _MOST_CLASSES = 64
 _SAME_OUTLINE = 0.6  # of their union; two masks that share more are two versions of one
 MaskSets = dict[int, list[tuple[Listed, str]]]  # by the image's position: its masks, each with its class
@@ -120,7 +121,7 @@ def _words_beyond(image: Listed, folders: Sequence[str], tokens: Sequence[str]) 
         if not split_named(folder):
             words += _tokens(folder)
     words += tokens
-    taken = set(_tokens(image.relative.rpartition(".")[0]))
+    taken = set(_tokens(split_ending(image.relative)[0]))
     return " ".join(word for word in dict.fromkeys(words) if word not in taken and not word.isdecimal())
 
 

@@ -13,6 +13,7 @@ from runner.data.sample import File
 from runner.discovery.split_names import split_among
 from runner.findings import Findings, JobError
 from runner.io import mirror
+from runner.support.filetypes import split_ending
 from runner.support.text import counted, folded
 
 
@@ -69,7 +70,7 @@ class Finder:
         for path in self._paths:
             name = folded(os.path.basename(path))
             index[name].append(path)
-            index[posixpath.splitext(name)[0]].append(path)
+            index[split_ending(name)[0]].append(path)
         return index
 
     @functools.cached_property

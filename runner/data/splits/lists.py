@@ -14,7 +14,7 @@ from runner.data.survey.samples import Surveyed
 from runner.discovery.split_names import split_named
 from runner.findings import Findings, JobError, refusal
 from runner.io import mirror
-from runner.support.filetypes import is_image_name
+from runner.support.filetypes import is_image_name, split_ending
 from runner.support.text import NOT_TEXT, counted, folded, listed, read_text, words_of
 
 _FOLDERS = (
@@ -48,13 +48,13 @@ class PathIndex:
     def __init__(self, paths: Sequence[str]) -> None:
         self._by_stem = defaultdict(list)
         for position, path in enumerate(paths):
-            stem = posixpath.splitext(folded(path))[0]
+            stem = split_ending(folded(path))[0]
             self._by_stem[posixpath.basename(stem)].append((position, stem))
 
     def find(self, name: str) -> list[int]:
         name = folded(name.replace("\\", "/"))
         if is_image_name(name):
-            name = posixpath.splitext(name)[0]
+            name = split_ending(name)[0]
         parts = name.split("/")
         candidates = self._by_stem.get(parts[-1], [])
         for count in range(2, len(parts) + 1):
@@ -126,7 +126,7 @@ def _holds_images(folder: Path) -> bool:
 
 
 def _split_of(name: str) -> str | None:
-    words = [word.removesuffix("list") for word in words_of(posixpath.splitext(name)[0]) if word not in _FILLER]
+    words = [word.removesuffix("list") for word in words_of(split_ending(name)[0]) if word not in _FILLER]
     return "trainval" if words == ["trainval"] else split_named(" ".join(words))
 
 

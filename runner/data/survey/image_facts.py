@@ -9,7 +9,7 @@ import xxhash
 
 from runner.data.survey.centroids import Centroids, CentroidSampler, restore_centroids
 from runner.data.survey.thumbnails import Thumbnail
-from runner.grid import Size, Window, as_plane
+from runner.grid import Size, Window
 from runner.io.raster import Raster, Scaling, missing
 
 _CHUNK_VALUES = 1 << 18  # fits the processor's cache
@@ -21,6 +21,8 @@ class Header(NamedTuple):
     nodata: float | None
     orientation: int
     pixel_metres: float = 0.0  # 0 if it is not on the map
+    spacing: tuple[float, ...] | None = None
+    is_scan: bool = False  # it lies in a patient
     regridding: str = ""  # as in Raster
 
 
@@ -111,7 +113,16 @@ def merge_stats(parts: np.ndarray) -> np.ndarray:
 
 def header_of(raster: Raster, digest: Any, nodata: float | None) -> Header:
     metres = raster.placement.pixel_metres if raster.placement else 0.0
-    return Header(raster.size, digest.hexdigest(), nodata, raster.orientation, metres, sys.intern(raster.regridding))
+    return Header(
+        size=raster.size,
+        digest=digest.hexdigest(),
+        nodata=nodata,
+        orientation=raster.orientation,
+        pixel_metres=metres,
+        spacing=raster.spacing,
+        is_scan=raster.frame is not None,
+        regridding=sys.intern(raster.regridding),
+    )
 
 
 def start_digest(raster: Raster, window: Window | None, nodata: float | None) -> Any:
@@ -145,8 +156,8 @@ def survey_image(
             sampler.add(strip, pixels)
         if is_target:
             extremes.add(pixels, nodata, gaps)
-        elif window is None:
-            thumbnail.add(as_plane(pixels, len(raster.size)))
+        elif window is None and not raster.is_volume:  # all scans of one organ look alike at that size
+            thumbnail.add(pixels)
 
     stats = parts[0] if len(parts) == 1 else merge_stats(np.stack(parts))
     return ImageFacts(
@@ -203,7 +214,9 @@ class _Extremes:
 
 def restore_header(row: list[Any]) -> Header:
     """From its JSON in the cache."""
-    return Header(*row)._replace(size=tuple(row[0]), regridding=sys.intern(row[-1]))
+    header = Header(*row)
+    spacing = header.spacing and tuple(header.spacing)
+    return header._replace(size=tuple(header.size), spacing=spacing, regridding=sys.intern(header.regridding))
 
 
 def restore_image(row: list[Any]) -> ImageFacts:

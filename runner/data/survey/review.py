@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from runner.data.survey.layers import check_mask_bands
 from runner.data.survey.samples import Surveyed
 from runner.findings import Findings
-from runner.io.geo.warp import APART
+from runner.io.raster import APART
 from runner.support.text import counted
 
 

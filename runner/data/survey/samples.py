@@ -17,14 +17,16 @@ from runner.data.listing import Request
 from runner.data.opener import Opener, naming
 from runner.data.sample import Sample
 from runner.data.survey.image_facts import ImageFacts, restore_image, survey_image
+from runner.findings import question
 from runner.grid import Size
+from runner.io.images.tiff import STACK_FIX, STACK_READINGS
 from runner.io.raster import BadFile, ReadOptions
 from runner.support.progress import Progress
 from runner.support.shared_work import SharedWork
 from runner.support.storage import digest
 from runner.support.text import counted
 
-_FORMAT = 11
+_FORMAT = 12
 
 
 class Surveyed(NamedTuple):
@@ -46,6 +48,10 @@ class Surveyed(NamedTuple):
         return (self.sample.window or self.images[0].header).size
 
     @property
+    def spacing(self) -> tuple[float, ...] | None:
+        return self.images[0].header.spacing
+
+    @property
     def image_digest(self) -> str:
         return "".join(facts.header.digest for facts in self.images)
 
@@ -57,7 +63,7 @@ class Surveyed(NamedTuple):
     def content(self) -> tuple[object, ...]:
         """All that its records depend on."""
         tags = [(facts.scaling, facts.band_names) for facts in self.images]
-        return self.image_digest, self.target_digest, tags, self.target and self.target.band_names
+        return self.image_digest, self.target_digest, self.spacing, tags, self.target and self.target.band_names
 
     @property
     def pixel_bytes(self) -> int:
@@ -130,6 +136,10 @@ def _report(code: str, fix: str, files: list[str], request: Request) -> None:
     is_skipped = request.data.skip_bad and code in ("image-too-large", "run-length", "annotation", "format-unread")
     if code == "bad-file" or is_skipped:
         request.leave_out(code, message, "replace or remove them", files)
+    elif fix == STACK_FIX:
+        request.findings.extend(
+            question(code, f"{message}, as nothing says what their pages are", STACK_READINGS, files).findings
+        )
     else:
         request.findings.error(code, message, fix, files)
 
@@ -154,6 +164,9 @@ def _survey_each(samples: list[Sample], request: Request) -> list[Any]:
 def _survey_sample(sample: Sample, opener: Opener, request: Request) -> Any:
     data = request.data
     images, target = opener.open(sample)
+    if images[0].is_volume and request.takes_objects:
+        reason = f"{sample.name} is a volume, and task={request.task.name} takes planes"
+        raise BadFile(reason, "task-source", "use task=segmentation, or for a stack data.pages=samples")
 
     image_facts = []
     for source, raster in zip(sample.images, images, strict=True):

@@ -19,6 +19,8 @@ from runner.support.text import counted
 
 _FEWEST_SCENES = 3  # one for each split
 _BLOCKS_WANTED = 32
+_SMALLEST_BLOCK = {2: 64, 3: 32}  # by the number of axes
+_LARGEST_BLOCK = {2: 2048, 3: 256}
 _MOST_BLOCKS = 1_000_000
 
 
@@ -83,11 +85,12 @@ def block_side(samples: list[Sample], request: Request) -> int:
     if len(scenes) >= _FEWEST_SCENES or has_own_val or not holds_out:
         return 0
 
-    area = sum(math.prod(_size(sample, request) or (0, 0)) for sample in scenes)
-    side = min(2048, 2 ** int(math.log2(max(1, area / _BLOCKS_WANTED)) / 2))
-    smallest_side = 64 if data.size == "auto" else max(data.size)
-    side = max(side, smallest_side)
-    if area < 6 * side**2:
+    sizes = [size for sample in scenes if (size := _size(sample, request))]
+    rank = max(map(len, sizes), default=2)
+    area = sum(map(math.prod, sizes))
+    side = min(_LARGEST_BLOCK[rank], 2 ** int(math.log2(max(1, area / _BLOCKS_WANTED)) / rank))
+    side = max(side, _SMALLEST_BLOCK[rank] if data.size == "auto" else max(data.size))
+    if sum(math.prod(max(1, length / side) for length in size) for size in sizes) < 6 or area < 6 * side**2:
         return 0
     message = f"{counted(len(scenes), 'scene')} cannot be split three ways, so blocks of {side} pixels are the samples"
     request.findings.note("split-blocks", message, "set data.split.block for another size")
@@ -111,9 +114,9 @@ def by_block(samples: list[Sample], side: int, request: Request) -> list[Sample]
     return result
 
 
-def scene_and_corner(sample_id: str, side: int) -> tuple[str, tuple[int, int]]:
+def scene_and_corner(sample_id: str, side: int) -> tuple[str, tuple[int, ...]]:
     """Reads an id that `by_block` gave. With a side of 0, the sample is a whole scene."""
-    block = re.fullmatch(r"(.*)#([0-9]+),([0-9]+)", sample_id, re.DOTALL)
+    block = re.fullmatch(r"(.*)#([0-9]+(?:,[0-9]+)+)", sample_id, re.DOTALL)
     if side and block:
-        return block[1], (int(block[2]), int(block[3]))
+        return block[1], tuple(map(int, block[2].split(",")))
     return sample_id, (0, 0)

@@ -1,6 +1,5 @@
 """A small grey picture of each image, by which the leak search compares them."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +16,7 @@ class Thumbnail:
     """Collected strip by strip."""
 
     def __init__(self, raster: Raster, nodata: float | None) -> None:
-        self._height = math.prod(raster.size[:-1])
+        self._height = raster.height
         self._nodata = nodata
         self._strips: list[np.ndarray] = []
 

@@ -16,6 +16,7 @@ from runner.io.raster import BadFile, Raster, ReadOptions
 
 Item = TypeVar("Item")
 _LARGEST_WINDOW = 2048  # pixels a side, from the middle of the raster
+_PLANES_SEEN = 5  # of a volume
 _THUMBNAIL = 64
 _FEW_VALUES = 8
 _FLAT_SHARE = 0.6  # of a mask's pixels, apart from its commonest value, equal their neighbour
@@ -41,7 +42,8 @@ def clues_of_file(path: str) -> PixelClues | None:
     """None for a file that cannot be read. The check will say why."""
     try:
         with open_file(path, ReadOptions(), _first_page(path)) as opened:
-            raster = opened.as_intensities() if opened.palette is None else opened
+            raster = opened.as_sheet(_PLANES_SEEN) if opened.is_volume else opened
+            raster = raster.as_intensities() if raster.palette is None else raster
             return _clues_of_raster(raster)
     except (BadFile, JobError):
         return None

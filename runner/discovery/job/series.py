@@ -14,6 +14,7 @@ from runner.discovery import pairing
 from runner.discovery.job import pixel_clues
 from runner.discovery.patterns import ancestors
 from runner.discovery.split_names import split_named
+from runner.support.filetypes import split_ending
 from runner.support.text import folded, words_of
 
 _MOST_NAMED_FOLDERS = 24  # more in one place are scenes, subjects or classes, and not kinds of file
@@ -86,7 +87,7 @@ def series_of(files: Sequence[Listed]) -> list[Series]:
         for part in parts:
             names += words_in(part)
         distinct = tuple(name for name in dict.fromkeys(names) if name)
-        extension = posixpath.splitext(file.relative)[1].lower()
+        extension = split_ending(file.relative)[1].lower()
         members[distinct, extension, file.split].append(file)
     return [Series(*key, series_files) for key, series_files in members.items()]
 

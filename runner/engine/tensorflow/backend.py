@@ -10,6 +10,7 @@ from runner.engine.contract import Backend
 from runner.engine.step import TrainStep
 from runner.engine.tensorflow.final_activation import head_of
 from runner.engine.tensorflow.fused_norm import fusing
+from runner.engine.tensorflow.volume_kernels import by_planes
 from runner.models.network import all_layers, call_on_cpu
 from runner.pipeline.placement import crossing_layout
 from runner.plan.schema import Device, Plan
@@ -25,7 +26,8 @@ class TensorFlowBackend(Backend):
     def call(self, network: keras.Model, images: Tensor, training: bool) -> Tensor:
         if self._device.kind != "cpu":
             return network(images, training=training)
-        with fusing(() if self._device.jit else all_layers(network)):
+        layers = () if self._device.jit else all_layers(network)
+        with fusing(layers), by_planes(layers):
             return call_on_cpu(network, images, training)
 
     def gradients(

@@ -31,22 +31,23 @@ def _is_plain(layer: Layer) -> bool:
     if type(layer) is not keras.layers.BatchNormalization:
         return False
     has_extras = layer.synchronized or getattr(layer, "renorm", False) or vars(layer).keys() & {"call", "_moments"}
-    return layer.axis in (-1, 3) and layer.scale and layer.center and not has_extras
+    return layer.scale and layer.center and not has_extras
 
 
 def _call(layer: Layer, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-    fits = inputs.dtype == tf.float32 and inputs.shape.rank == 4 and inputs.shape.is_fully_defined()
+    is_channels_last = inputs.shape.rank in (4, 5) and layer.axis in (-1, inputs.shape.rank - 1)
+    fits = inputs.dtype == tf.float32 and is_channels_last and inputs.shape.is_fully_defined()
     if not (training and layer.trainable and fits and mask is None):
         return type(layer).call(layer, inputs, training, mask)
     outputs, mean, unbiased, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=inputs,
+        x=tf.reshape(inputs, (-1, *inputs.shape[-3:])),  # the planes of a volume are more images
         scale=tf.convert_to_tensor(layer.gamma),
         offset=tf.convert_to_tensor(layer.beta),
         mean=tf.zeros(0),
         variance=tf.zeros(0),
         epsilon=layer.epsilon,
     )
-    count = math.prod(inputs.shape[:3])
+    count = math.prod(inputs.shape[:-1])
     for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, unbiased * ((count - 1) / count))):
         moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
-    return outputs
+    return tf.reshape(outputs, inputs.shape)

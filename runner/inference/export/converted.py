@@ -17,19 +17,24 @@ from runner.support.tensor import Arrays
 class ConvertedPredictor(Predictor):
     """`serve` takes all bands and gives probabilities. A `Predictor` has the selected ones, and wants logits."""
 
-    def __init__(self, plan: Plan, serve: Callable[[np.ndarray], Arrays]) -> None:
+    def __init__(self, plan: Plan, serve: Callable[..., Arrays]) -> None:
         super().__init__(plan, None)
         self._serve = serve
 
-    def _whole(self, images: np.ndarray) -> np.ndarray:
+    def _whole(self, images: np.ndarray, *spacing: np.ndarray) -> np.ndarray:
         raw = np.ones((*images.shape[:-1], self.plan.bands.channels), np.float32)  # an alpha of 0 would make gaps
         raw[..., self.plan.bands.selected] = images
         with self._turn:
-            return before_activation(np.asarray(self._serve(raw)[OUTPUTS]), self.plan)
+            return before_activation(np.asarray(self._serve(raw, *spacing)[OUTPUTS]), self.plan)
 
     def _window(self, images: np.ndarray) -> np.ndarray:
         return self._whole(images)
 
     def maps(self, rasters: Sequence[Raster], area: Window) -> Iterator[np.ndarray]:
         """The model scales the image itself."""
-        yield self._whole(read_bands(rasters, area, self.plan.bands)[None])[0]
+        usual = self.plan.geometry.spacing
+        spacing = [np.array(rasters[0].spacing or usual, np.float32)] if usual else []
+        yield self._whole(read_bands(rasters, area, self.plan.bands)[None], *spacing)[0]
+
+    def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
+        yield Window.whole(area.size), next(self.maps(rasters, area))

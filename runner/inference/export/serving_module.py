@@ -1,6 +1,6 @@
 """The exported model: raw pixels of any size in, probabilities, values or objects out. It needs only TensorFlow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.inference import tiles
-from runner.inference.export import object_graph
+from runner.inference.export import object_graph, volume_graph
 from runner.io.raster import LARGEST_VALUE
 from runner.models.encoders.transformer import portable_weights
 from runner.models.network import after_encoder, call_on_cpu, decoder_inputs, joined_outputs
@@ -39,7 +39,7 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
     selected = len(plan.bands.selected)
     any_size = (None,) * plan.geometry.rank
     decoder = None
-    if plan.model.has_tokens:
+    if plan.model.has_tokens and not plan.model.by_slices:
         decoder = after_encoder(network, plan.on_host(), plan.geometry.size)
 
     def function(body: Any, *shape: int | None) -> Any:
@@ -61,8 +61,8 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
     def whole(images: Tensor) -> Tensor:
         return at_any_size(images, window, plan, USUAL)
 
-    def serve(images: Tensor) -> Tensor:
-        return from_raw_pixels(images, whole_image, plan, USUAL)
+    def serve(*inputs: Tensor) -> Tensor:
+        return from_raw_pixels(inputs, whole_image, plan, USUAL)
 
     window = function(one_window, *plan.geometry.size, selected)
     whole_image = function(whole, *any_size, selected)
@@ -72,9 +72,11 @@ def serving_module(network: keras.Model, plan: Plan) -> Any:
     for name, values in plan.main.writer.constants().items():
         setattr(root, name, tf.Variable(values, trainable=False))
     root.band_names = tf.Variable(plan.bands.names, trainable=False)
+    if plan.geometry.spacing:
+        root.spacing = tf.Variable(plan.geometry.spacing, trainable=False)
     root.window = window
     root.whole = whole_image
-    root.serve = root.__call__ = tf.function(serve, input_signature=[input_spec(plan)], autograph=False)
+    root.serve = root.__call__ = tf.function(serve, input_signature=input_specs(plan), autograph=False)
     if decoder is not None:
         root.preprocess = function(lambda images: preprocess(images, plan), *plan.geometry.size, selected)
         root.encoder_weights = _as_variables(portable_weights(network.get_layer("encoder")))
@@ -92,15 +94,20 @@ def _as_variables(weights: dict[str, Any]) -> dict[str, tf.Variable]:
     return variables
 
 
-def input_spec(plan: Plan) -> tf.TensorSpec:
+def input_specs(plan: Plan) -> list[tf.TensorSpec]:
     """Images differ in their number of objects, so such a model takes one at a time."""
     any_size = (None,) * plan.geometry.rank
-    return tf.TensorSpec((1 if plan.finds_objects else None, *any_size, plan.bands.channels), name="images")
+    images = tf.TensorSpec((1 if plan.finds_objects else None, *any_size, plan.bands.channels), name="images")
+    return [images, tf.TensorSpec((3,), name="spacing")] if plan.geometry.spacing else [images]
 
 
-def from_raw_pixels(images: Tensor, whole: Callable[[Tensor], Tensor], plan: Plan, resizer: Resizer) -> Tensor:
+def from_raw_pixels(
+    inputs: Sequence[Tensor], whole: Callable[[Tensor], Tensor], plan: Plan, resizer: Resizer
+) -> Tensor:
     """For objects it gives a mapping, in which OUTPUTS are the raw maps at the model's scale."""
-    pixels = _selected_bands(images, plan)
+    pixels = _selected_bands(inputs[0], plan)
+    if plan.has_volumes:
+        return activated(_of_volumes(pixels, inputs[1] if len(inputs) > 1 else None, whole, plan), plan)
     writer = plan.main.writer
     if not isinstance(writer, ObjectWriter):
         return activated(whole(pixels), plan)
@@ -112,6 +119,13 @@ def from_raw_pixels(images: Tensor, whole: Callable[[Tensor], Tensor], plan: Pla
         pixels = _at_size(pixels, resizer.scaled_size(size, geometry), plan, resizer)
     maps = whole(tf.ensure_shape(pixels, (1, None, None, len(plan.bands.selected))))
     return {OUTPUTS: maps} | object_graph.decoded(maps[0], size, writer)
+
+
+def _of_volumes(volumes: Tensor, spacing: Tensor | None, whole: Callable[[Tensor], Tensor], plan: Plan) -> Tensor:
+    size = tf.shape(volumes)[1:4]
+    scaled = volume_graph.size_as_read(size, spacing, plan)
+    outputs = whole(volume_graph.resampled(volume_graph.standardized(volumes, plan), scaled))
+    return volume_graph.resampled(outputs, size) if plan.dense else outputs
 
 
 def _at_size(images: Tensor, size: Tensor, plan: Plan, resizer: Resizer) -> Tensor:
@@ -136,6 +150,8 @@ def activated(outputs: Tensor, plan: Plan) -> Tensor:
 def at_any_size(images: Tensor, window: Any, plan: Plan, resizer: Resizer) -> Tensor:
     if plan.tiles_large_images:
         result = _tiled(images, window, plan)
+    elif plan.scales_on_reading:
+        result = window(tf.ensure_shape(images, _window_shape(plan)))
     else:
         result = _resized(images, window, plan, resizer)
     any_size = (None,) * plan.geometry.rank

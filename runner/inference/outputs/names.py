@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from runner.inference.outputs import signature
 from runner.io.images.jpeg2000 import georeference
 from runner.io.mirror import open_source
 from runner.support import storage
+from runner.support.filetypes import split_ending
 
 _LONGEST_NAME = 255  # bytes, on every usual file system
 
@@ -22,9 +22,11 @@ class _FileName(NamedTuple):
     suffix: str
 
 
-def output_paths(samples: Sequence[Sample], out: Path, fits_png: bool, by_stem: bool) -> dict[str, Path]:
+def output_paths(
+    samples: Sequence[Sample], out: Path, fits_png: bool, by_stem: bool, are_volumes: bool = False
+) -> dict[str, Path]:
     """By sample id. Samples whose files would have one name keep their whole id as the stem."""
-    names = {sample.id: _output_name(sample, fits_png) for sample in samples}
+    names = {sample.id: _volume_name(sample) if are_volumes else _output_name(sample, fits_png) for sample in samples}
 
     def compared(name: _FileName) -> str:
         if by_stem:  # polygons and probabilities are named after the stem alone
@@ -39,13 +41,20 @@ def output_paths(samples: Sequence[Sample], out: Path, fits_png: bool, by_stem: 
     return paths
 
 
+def _volume_name(sample: Sample) -> _FileName:
+    stem, ending = split_ending(sample.id)
+    if ending.lower() == ".nii":
+        return _FileName(stem, ".nii")
+    return _FileName(stem, ".nii.gz" if ending.lower() in (".nii.gz", ".dcm") else ".tif")
+
+
 def _output_name(sample: Sample, fits_png: bool) -> _FileName:
     """A TIFF or a placed JPEG 2000 gives a TIFF; anything else gives a PNG if that can hold the values."""
     page = getattr(sample.images[0], "page", None)
     if page is None:
-        stem, extension = posixpath.splitext(sample.id)
+        stem, extension = split_ending(sample.id)
     else:
-        stem, extension = posixpath.splitext(sample.id.rpartition("#")[0])
+        stem, extension = split_ending(sample.id.rpartition("#")[0])
         stem += f"_page{page}"
     if fits_png and not _needs_tiff(sample, extension.lower()):
         return _FileName(stem, ".png")
@@ -62,7 +71,8 @@ def _needs_tiff(sample: Sample, extension: str) -> bool:
 
 
 def probabilities_path(path: Path) -> Path:
-    return _with_ending(path.with_suffix(""), ".probabilities.tif")
+    stem, ending = split_ending(path.name)
+    return _with_ending(path.with_name(stem), ".probabilities" + (ending if ending.startswith(".nii") else ".tif"))
 
 
 def polygons_path(path: Path) -> Path:

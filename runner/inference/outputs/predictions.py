@@ -15,6 +15,7 @@ from runner.inference.ensemble import Ensemble
 from runner.inference.outputs import signature
 from runner.inference.outputs.names import output_paths, polygons_path, probabilities_path
 from runner.inference.outputs.polygons import Outlining, PolygonWriter, placement_for
+from runner.inference.outputs.volume_files import VolumeWriter
 from runner.inference.outputs.writers import ImageWriter, Style, png_can_hold, write_table
 from runner.io.raster import Raster
 from runner.tasks.writer import ImageFormat, RasterWriter, RowWriter
@@ -52,6 +53,8 @@ def writer_for(
     ensemble: Ensemble, samples: Sequence[Sample], out: Path, wanted: OutputOptions, data: DataConfig
 ) -> PredictionWriter:
     if isinstance(ensemble.writer, RasterWriter):
+        if ensemble.plan.has_volumes:
+            return _Volumes(ensemble, samples, out, wanted)
         return _Images(ensemble, ensemble.writer.image_format, samples, out, wanted, data)
     assert isinstance(ensemble.writer, RowWriter)
     return _Rows(ensemble, ensemble.writer, out)
@@ -76,6 +79,32 @@ class _Rows(PredictionWriter):
 
     def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
         write_rows(self.files[0], self._writer.header, results)
+
+
+class _Volumes(PredictionWriter):
+    def __init__(self, ensemble: Ensemble, samples: Sequence[Sample], out: Path, options: OutputOptions) -> None:
+        self._ensemble = ensemble
+        self._with_probabilities = options.probabilities
+        self._paths = output_paths(samples, out, fits_png=False, by_stem=False, are_volumes=True)
+        self.files = list(self._paths.values())
+        if options.probabilities:
+            self.files += map(probabilities_path, self._paths.values())
+
+    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
+        path = self._paths[sample.id]
+        volume = VolumeWriter(path, rasters[0])
+        chances = VolumeWriter(probabilities_path(path), rasters[0]) if self._with_probabilities else None
+        for values, absent in self._ensemble.strips(rasters):
+            volume.add(self._ensemble.decode(values, absent))
+            if chances:
+                chances.add(values)
+        volume.finish()
+        if chances:
+            chances.finish()
+        return []
+
+    def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
+        """There is no table."""
 
 
 class _Images(PredictionWriter):

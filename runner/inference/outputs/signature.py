@@ -1,7 +1,7 @@
 """Marks each prediction as ours, so that `predict` replaces nothing else: not a mask, and not an edited prediction.
 
 The mark is a checksum of the file. An image carries its own, so it may move, and its folder holds only images.
-A table or a file of polygons has no place for one, and keeps it in a hidden file beside it.
+A table, a file of polygons or a NIfTI file has no place for one, and keeps it in a hidden file beside it.
 """
 
 import os
@@ -13,7 +13,7 @@ import xxhash
 
 from runner.support import storage
 
-MARKED_BESIDE = (".csv", ".geojson", ".json")
+MARKED_BESIDE = (".csv", ".geojson", ".json", ".nii", ".gz")
 _KEYWORD = b"runner prediction\0"
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _BLOCK_BYTES = 1 << 20

@@ -8,11 +8,11 @@ import numpy as np
 
 from runner.grid import Window
 from runner.io.geo.placement import Placement, crs_name, reprojected
-from runner.io.raster import BadFile, Raster
+from runner.io.raster import APART, BadFile, Raster
+from runner.io.volumes.align import on_volume
 
 # How `Raster.regridding` starts.
 RESAMPLED = "resampled"
-APART = "apart"
 
 _PIXELS_AT_A_TIME = 1 << 20
 _LATTICE = 32  # pixels between the points that are reprojected exactly; a projection is straight over so few
@@ -30,6 +30,8 @@ def finest(rasters: list[Raster]) -> Raster:
 
 def on_grid(raster: Raster, grid: Raster) -> Raster:
     """`raster` itself if it is on that grid, or if the two cannot be compared. Sizes may then still differ."""
+    if grid.is_volume:
+        return on_volume(raster, grid)
     source = raster.placement
     target = grid.placement
     if source is None or target is None:

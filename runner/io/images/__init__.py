@@ -18,6 +18,8 @@ from runner.io.images.photo import open_photo
 from runner.io.images.tiff import open_tiff
 from runner.io.mirror import open_source
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.io.volumes import dicom, series
+from runner.io.volumes.nifti import is_nifti, open_nifti
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNATURES = (*_TIFF_STARTS, b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
@@ -38,6 +40,10 @@ def open_stream(file: IO[bytes], options: ReadOptions, page: int | None = None) 
         file.seek(0)
         if not head:
             raise BadFile("it is empty")
+        if not is_encoded(head) and is_nifti(head):
+            return open_nifti(file, options)
+        if series.is_dicom(head) and not is_encoded(head):
+            return dicom.open_picture(file, options)
         if not is_encoded(head) and (unread := unsupported.by_content(head)):
             raise BadFile(f"it is in the format {unread.name}, which is not read", "format-unread", unread.conversion)
         if is_tiff(head):
@@ -51,6 +57,8 @@ def open_stream(file: IO[bytes], options: ReadOptions, page: int | None = None) 
 
 
 def open_file(path: str, options: ReadOptions, page: int | None = None) -> Raster:
+    if folder := series.folder_of(path):
+        return _open_series(folder, options)
     try:
         raster = open_stream(open_source(path), options, page)
         return _with_sidecars(raster, path, options)
@@ -58,9 +66,18 @@ def open_file(path: str, options: ReadOptions, page: int | None = None) -> Raste
         raise BadFile(f"it cannot be opened: {error.strerror}") from error
 
 
+def _open_series(folder: str, options: ReadOptions) -> Raster:
+    try:
+        return dicom.open_series(folder, options)
+    except (BadFile, JobError):
+        raise
+    except Exception as error:  # a damaged header can raise anything
+        raise BadFile(f"it is not a readable DICOM series: {error}") from error
+
+
 def _with_sidecars(raster: Raster, path: str, options: ReadOptions) -> Raster:
     files = sidecars.beside(path)
-    if not files:
+    if not files or raster.is_volume:
         return raster
     with contextlib.ExitStack() as stack:
         stack.enter_context(raster)
@@ -74,12 +91,12 @@ def _with_sidecars(raster: Raster, path: str, options: ReadOptions) -> Raster:
 
 
 def read_image(path: str | os.PathLike[str], *, pages: str = "auto") -> np.ndarray:
-    """Height × width × channels, upright and in the file's own dtype.
+    """Height × width × channels, upright and in the file's own dtype. A volume has a depth first, and is in float32.
 
     `pages="bands"` reads a TIFF stack as channels. An unreadable file raises `JobError`.
     """
     try:
-        with open_file(os.fspath(path), ReadOptions(pages=pages)) as raster:
+        with open_file(series.name_for(os.fspath(path)), ReadOptions(pages=pages)) as raster:
             return np.array(raster.as_intensities().read(), order="C")
     except BadFile as error:
         fix = "replace the file" if error.code == "bad-file" else error.fix

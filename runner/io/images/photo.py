@@ -25,7 +25,7 @@ def open_photo(file: IO[bytes], head: bytes, options: ReadOptions) -> Raster:
     mode = image.mode if image.mode in _AS_STORED else "RGB"
     bands = 3 if mode == "P" else Image.getmodebands(mode)
     dtype = _AS_STORED[mode]
-    options.check_size(image.height, image.width, bands, windowed=False)
+    options.check_size((image.height, image.width), bands, windowed=False)
     if image.format == "JPEG2000":
         with file:
             file.seek(0)

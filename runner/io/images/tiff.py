@@ -10,10 +10,11 @@ from typing import IO, Any
 import numpy as np
 import tifffile
 
+from runner.findings import Reading
 from runner.grid import Window
 from runner.io.geo import gdal_metadata
 from runner.io.geo.geotiff import from_geo_tags, geo_tags_of
-from runner.io.images.calibration import pixel_microns
+from runner.io.images.calibration import pixel_microns, voxel_millimetres
 from runner.io.images.tiff_windows import can_read_by_window, has_own_gaps, read_window
 from runner.io.raster import STRIP_BYTES, BadFile, Raster, ReadOptions, upright
 
@@ -29,10 +30,13 @@ _CMYK = 5
 _YCBCR = 6
 _JPEG_CODECS = (6, 7, 33007, 34892)
 _FAX_CODECS = (2, 3, 4)
-_STACK_FIX = (
-    "set data.pages=bands or data.pages=samples; "
-    "or data.pages=rows for a height × width × bands array that tifffile saved without planarconfig"
+STACK_READINGS = (
+    Reading("they are the slices of a volume", ("data.pages=depth",)),
+    Reading("they are bands", ("data.pages=bands",)),
+    Reading("each is a sample, as the frames of a film are", ("data.pages=samples",)),
+    Reading("they are the rows of an array that tifffile saved without planarconfig", ("data.pages=rows",)),
 )
+STACK_FIX = "; ".join(map(str, STACK_READINGS))
 
 
 def count_pages(file: IO[bytes]) -> int:
@@ -42,7 +46,11 @@ def count_pages(file: IO[bytes]) -> int:
 
 def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> Raster:
     tiff = tifffile.TiffFile(file)
-    pages = _chosen_pages(tiff, options, page_index)
+    pages, axes = _image_pages(tiff)
+    is_volume = options.pages == "depth" or (options.pages == "auto" and axes in ({"Z"}, {"Z", "C"}))
+    if is_volume and page_index is None:
+        return _open_stack(tiff, pages, axes, options, file.close)
+    pages = _chosen_pages(pages, axes, options, page_index)
     key = pages[0].keyframe
     if key.dtype is None or key.dtype.kind not in "biuf" or key.imagedepth > 1:
         raise BadFile(f"its pixels ({key.dtype}, shape {key.shape}) are not those of a 2-D image")
@@ -54,7 +62,7 @@ def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> 
     orientation = int(orientation) if orientation in range(1, 9) else 1
     is_simple = orientation == 1 and not pages_are_rows and key.compression not in _FAX_CODECS
     windowed = is_simple and can_read_by_window(key)
-    options.check_size(height, width, key.samplesperpixel, windowed=windowed)
+    options.check_size((height, width), key.samplesperpixel, windowed=windowed)
     _check_complete(pages, tiff.filehandle.size)
 
     has_palette = key.photometric == _PALETTE and key.colormap is not None and len(pages) == 1
@@ -122,15 +130,66 @@ def open_tiff(file: IO[bytes], options: ReadOptions, page_index: int | None) -> 
     )
 
 
-def _chosen_pages(tiff: Any, options: ReadOptions, page_index: int | None) -> list[Any]:
-    pages, axes = _image_pages(tiff)
+def _open_stack(tiff: Any, pages: list[Any], axes: set[str], options: ReadOptions, close: Callable[[], None]) -> Raster:
+    key = pages[0].keyframe
+    if key.dtype is None or key.dtype.kind not in "biuf" or key.imagedepth > 1:
+        raise BadFile(f"its pixels ({key.dtype}, shape {key.shape}) are not those of a stack of planes")
+    if len(axes - {"C"}) > 1:
+        fix = "save each point in time as a file of its own"
+        raise BadFile(f"its pages run along several axes: {', '.join(sorted(axes))}", "tiff-stack", fix)
+    by_depth = _pages_by_depth(tiff, pages)
+    size = (len(by_depth), key.imagelength, key.imagewidth)
+    has_palette = key.photometric == _PALETTE and key.colormap is not None and by_depth.shape[1] == 1
+    bands = by_depth.shape[1] * key.samplesperpixel
+    options.check_size(size, bands, windowed=can_read_by_window(key))
+    _check_complete(pages, tiff.filehandle.size)
+
+    def plane(position: int, window: Window) -> np.ndarray:
+        is_whole = window.size == size[1:] or not can_read_by_window(key)
+        return _read_page(pages[position])[window.slices] if is_whole else read_window(pages[position], window)
+
+    def decode(window: Window) -> np.ndarray:
+        within = Window(window.start[1:], window.size[1:])
+        voxels = np.empty((*window.size, bands), key.dtype.newbyteorder("="))
+        for depth, positions in enumerate(by_depth[window.slices[0]].tolist()):
+            voxels[depth] = np.concatenate([plane(position, within) for position in positions], axis=-1)
+        return voxels
+
+    return Raster(
+        size,
+        3 if has_palette else bands,
+        key.dtype.newbyteorder("="),
+        decode,
+        close=close,
+        palette=_palette(key) if has_palette else None,
+        has_display_table=has_palette,
+        nodata=_nodata(key),
+        band_names=_channel_names(tiff, bands),
+        spacing=voxel_millimetres(tiff, key),
+    )
+
+
+def _pages_by_depth(tiff: Any, pages: list[Any]) -> np.ndarray:
+    """Their positions, as depth × channels."""
+    series = _full_resolution_series(tiff)[0]
+    leading = series.axes[: series.axes.index("Y")] if "Y" in series.axes else ""
+    positions = np.arange(len(pages))
+    if "C" not in leading or math.prod(series.shape[: len(leading)]) != len(pages):
+        return positions[:, None]
+    channels = leading.index("C")
+    return np.moveaxis(positions.reshape(series.shape[: len(leading)]), channels, -1).reshape(
+        -1, series.shape[channels]
+    )
+
+
+def _chosen_pages(pages: list[Any], axes: set[str], options: ReadOptions, page_index: int | None) -> list[Any]:
     if page_index is not None:
         if "C" in axes and len(axes) > 1:
             fix = "save each slice as a file of its own, or set data.pages=bands"
             raise BadFile("its pages are channels as well as slices, so a page is not a sample", "tiff-stack", fix)
         return [pages[page_index]]
     if len(pages) > 1 and options.pages not in ("bands", "rows") and axes != {"C"}:
-        raise BadFile(f"it is a stack of {len(pages)} pages", "tiff-stack", _STACK_FIX)
+        raise BadFile(f"it is a stack of {len(pages)} pages", "tiff-stack", STACK_FIX)
     return pages
 
 

@@ -16,6 +16,9 @@ class Scores(abc.ABC):
 
     error_name: str  # what `by_sample` gives, in words
 
+    def expect(self, sample: int, size: tuple[int, ...], spacing: tuple[float, ...] | None) -> None:  # noqa: B027
+        """Comes before each part of a sample that is added in strips at its own resolution."""
+
     @abc.abstractmethod
     def add(self, sample: int, targets: np.ndarray, predicted: np.ndarray, counted: np.ndarray) -> None:
         """Adds a sample, or one of its parts, as a batch of one. Only elements where `counted` is true count."""

@@ -2,15 +2,17 @@
 
 from runner.data.labels.formats.rasters import Masks
 from runner.tasks.segmentation.objective import MaskObjective
+from runner.tasks.segmentation.scores import MaskEvaluator
 from runner.tasks.segmentation.targets import MASK, MaskTargets
 from runner.tasks.segmentation.writer import MaskWriter
-from runner.tasks.shared.one_class import ClassEvaluator
 from runner.tasks.task import Parts, Task
 
 
 def parts(targets: MaskTargets) -> dict[str, Parts]:
     objective = MaskObjective(len(targets.classes), targets.class_weights, targets.weights_dice_by_class)
-    evaluator = ClassEvaluator(targets.classes, targets.labels.counts, with_iou=True)
+    evaluator = MaskEvaluator(
+        targets.classes, targets.labels.counts, with_iou=True, first_foreground=int(targets.has_background)
+    )
     return {MASK: Parts(objective, evaluator, MaskWriter(targets.labels))}
 
 
@@ -23,7 +25,9 @@ TASK = Task(
     model="unet",
     losses=MaskObjective.losses,
     default_losses=("cross_entropy", "dice"),
-    metrics=dict.fromkeys(("miou", "dice", "accuracy", "f1", "precision", "recall"), "max"),
+    metrics=dict.fromkeys(
+        ("miou", "foreground_dice", "foreground_iou", "dice", "accuracy", "f1", "precision", "recall"), "max"
+    ),
     class_metric="iou",
     augment={"flip": "both", "turns": True, "brightness": 0.1, "contrast": 0.1},
     own_keys=(

@@ -22,6 +22,7 @@ MASK = "mask"
 _ENOUGH_SHARE = 0.02
 _ENOUGH_OF_EVEN_SHARE = 0.25
 _MOST_LIFT = 5.0
+_BACKGROUNDS = ("background", "_background_", "bg", "none", "other")
 
 
 class MaskTargets(ClassTargets):
@@ -30,13 +31,14 @@ class MaskTargets(ClassTargets):
 
     # Class weights weight the classes in Dice's mean. In a plan of format 1 they weight its pixels.
     weights_dice_by_class: bool = True
+    are_volumes: bool = False
 
     @classmethod
     def planned(
         cls, samples: Sequence[Surveyed], train: Sequence[Surveyed], config: JobConfig, findings: Findings
     ) -> Self:
         labels = classes.plan_mask_classes(samples, train, config.data, findings)
-        return cls(labels=labels).with_weights(config)
+        return cls(labels=labels, are_volumes=len(samples[0].size) == 3).with_weights(config)
 
     def with_weights(self, config: JobConfig) -> Self:
         """A loss of the user's is left as it is, unless the job asks for weights."""
@@ -46,6 +48,16 @@ class MaskTargets(ClassTargets):
         enough = min(_ENOUGH_SHARE, _ENOUGH_OF_EVEN_SHARE / len(shares))
         weights = np.where(shares > 0, np.clip(enough / np.maximum(shares, 1e-12), 1, _MOST_LIFT), 1)
         return self.replace(class_weights=tuple(weights.tolist())) if weights.max() > 1 else self
+
+    @property
+    def has_background(self) -> bool:
+        """Whether the first class is one: by its name, or without a name by the value 0."""
+        first = self.classes[0]
+        return first.casefold() in _BACKGROUNDS or (self.labels.codes[0][0] == 0 and first == self.labels.show(0))
+
+    @property
+    def monitor(self) -> str | None:
+        return "foreground_dice" if self.are_volumes else None
 
     def review(self, splits: Splits, findings: Findings) -> None:
         super().review(splits, findings)

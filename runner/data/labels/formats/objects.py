@@ -60,10 +60,10 @@ class Outlines(RasterFormat):
     def read(self, raster: Raster, area: Window, threshold: float | None) -> Objects:
         """As if `area` were the image. The classes are names."""
         key = area, self.needs_outlines, threshold
-        if key not in raster.objects_read:
-            raster.objects_read.clear()
-            raster.objects_read[key] = self._within(_as_labelled(raster, area, self.needs_outlines, threshold), area)
-        return raster.objects_read[key]
+        if key not in raster.memo:
+            raster.memo.clear()
+            raster.memo[key] = self._within(_as_labelled(raster, area, self.needs_outlines, threshold), area)
+        return raster.memo[key]
 
     def _within(self, labelled: Objects, area: Window) -> Objects:
         objects = labelled.seen_through(area)

@@ -93,7 +93,7 @@ def across_borders(samples: Sequence[Surveyed]) -> Ties:
     for position, surveyed in enumerate(samples):
         window = surveyed.sample.window
         mask = surveyed.target
-        if window and isinstance(mask, MaskFacts) and mask.edges:
+        if window and len(window.size) == 2 and isinstance(mask, MaskFacts) and mask.edges:
             scene = surveyed.sample.images[0].name
             blocks[scene, window.top, window.left] = _Block(position, window, mask.edges)
             pixels.update(dict(mask.counts))

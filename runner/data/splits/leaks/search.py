@@ -105,7 +105,7 @@ def _place(surveyed: Surveyed) -> tuple[float, float, object]:
         left, _, _, top = footprint.box
         return left - top, left, natural_order(surveyed.id)
     if window := surveyed.sample.window:
-        return window.top + window.left, window.left, ()
+        return sum(window.start), window.left, ()
     return 0, 0, natural_order(surveyed.id)
 
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.findings import JobError, refusal
 from runner.support.tensor import Arrays
 
@@ -25,7 +23,7 @@ class ExportFormat(abc.ABC):
         """Replaces what `write` wrote by a file whose large weights have 8 bits."""
 
     @abc.abstractmethod
-    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
+    def load(self, path: Path) -> Callable[..., Arrays]:
         """The file in the format's own runtime. It gives its outputs by name."""
 
     def library(self, module: str) -> Any:

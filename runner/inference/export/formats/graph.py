@@ -17,7 +17,7 @@ from runner.models.network import LONE_IMAGE
 from runner.plan.schema import Plan
 from runner.support.tensor import Tensor
 
-INPUT = "images"
+INPUTS = ("images", "spacing")  # the second only for volumes
 _EDITED = "_portable"  # TensorFlow knows each function by its name, and refuses a second version
 
 
@@ -29,19 +29,19 @@ def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
     """Only the module's window is taken. What lies around it is built anew, so older runs convert too."""
     window = functools.partial(_one_by_one, module.window, plan) if one_by_one else module.window
 
-    def serve(images: Tensor) -> Tensor:
+    def serve(*inputs: Tensor) -> Tensor:
         def whole(pixels: Tensor) -> Tensor:
             return serving_module.at_any_size(pixels, window, plan, PLAIN)
 
-        return by_name(serving_module.from_raw_pixels(images, whole, plan, PLAIN))
+        return by_name(serving_module.from_raw_pixels(inputs, whole, plan, PLAIN))
 
-    spec = serving_module.input_spec(plan)
-    traced = tf.function(serve, autograph=False).get_concrete_function(spec)
+    specs = serving_module.input_specs(plan)
+    traced = tf.function(serve, autograph=False).get_concrete_function(*specs)
     frozen, graph = convert_variables_to_constants_v2_as_graph(traced, lower_control_flow=False)
     _simplify(graph)
 
-    def imported(images: Tensor) -> Tensor:
-        input_map = {frozen.inputs[0].name: images}
+    def imported(*inputs: Tensor) -> Tensor:
+        input_map = {source.name: given for source, given in zip(frozen.inputs, inputs, strict=True)}
         output_names = [output.name for output in frozen.outputs]
         outputs = tf.graph_util.import_graph_def(graph, input_map, output_names, name="model")
         named = {}
@@ -50,7 +50,7 @@ def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
             named[name] = tf.identity(output, name=name)
         return named if len(named) > 1 else named[serving_module.OUTPUTS]
 
-    return tf.function(imported, autograph=False).get_concrete_function(spec)
+    return tf.function(imported, autograph=False).get_concrete_function(*specs)
 
 
 def _one_by_one(window: Any, plan: Plan, images: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class LiteRt(ExportFormat):
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(ABOUT, json.dumps(about, ensure_ascii=False))
 
-    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
+    def load(self, path: Path) -> Callable[..., Arrays]:
         return _runner(self.library("ai_edge_litert.interpreter").Interpreter(str(path)))
 
 
@@ -55,7 +55,7 @@ def _unsupported_ops(message: str) -> list[str]:
     return ops
 
 
-def _runner(interpreter: Any) -> Callable[[np.ndarray], Arrays]:
+def _runner(interpreter: Any) -> Callable[..., Arrays]:
     def run(images: np.ndarray) -> Arrays:
         if len(interpreter.get_output_details()) > 1:
             return dict(interpreter.get_signature_runner()(images=images))

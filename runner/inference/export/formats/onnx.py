@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.inference.export.formats import ExportFormat
-from runner.inference.export.formats.graph import INPUT, by_name
+from runner.inference.export.formats.graph import INPUTS, by_name
 from runner.support.tensor import Arrays
 
 _OPSET = 17
@@ -22,17 +22,17 @@ class Onnx(ExportFormat):
         onnx = self.library("onnx")
         tf2onnx = self.library("tf2onnx")
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # what it cannot convert is named below
-        source = function.inputs[0].name
+        sources = {source.name: name for source, name in zip(function.inputs, INPUTS, strict=False)}
         # A mapping is flattened in the order of its keys.
         names = sorted(by_name(function.structured_outputs))
         results = {output.name: name for output, name in zip(function.outputs, names, strict=True)}
         model, _ = tf2onnx.convert.from_graph_def(
             function.graph.as_graph_def(add_shapes=True),
-            input_names=[source],
+            input_names=list(sources),
             output_names=list(results),
             opset=_OPSET,
             custom_op_handlers={"SelectV2": (_as_where, []), "Erfc": (_from_erf, [])},
-            tensors_to_rename={source: INPUT} | results,
+            tensors_to_rename=sources | results,
         )
         if unknown := [node.op_type for node in _nodes(model.graph) if not onnx.defs.has(node.op_type)]:
             raise self.lacks(unknown)
@@ -47,12 +47,16 @@ class Onnx(ExportFormat):
         in_eight_bits(model.graph)
         path.write_bytes(model.SerializeToString())
 
-    def load(self, path: Path) -> Callable[[np.ndarray], Arrays]:
+    def load(self, path: Path) -> Callable[..., Arrays]:
         runtime = self.library("onnxruntime")
         runtime.disable_telemetry_events()
         session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
-        return lambda images: dict(zip(names, session.run(None, {INPUT: images}), strict=True))
+
+        def run(*inputs: np.ndarray) -> Arrays:
+            return dict(zip(names, session.run(None, dict(zip(INPUTS, inputs, strict=False))), strict=True))
+
+        return run
 
 
 def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> None:

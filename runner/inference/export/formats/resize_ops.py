@@ -25,11 +25,11 @@ def _scaled_size(size: Tensor, geometry: Geometry) -> Tensor:
 
 def _resampled(images: Tensor, size: Tensor) -> Tensor:
     """It computes in the order of TensorFlow's kernel. The result may be rounded, and then the last bit counts."""
-    with_new_height = _along(images, size[0], axis=1)
-    return _along(with_new_height, size[1], axis=2)
+    with_new_height = along(images, size[0], axis=1)
+    return along(with_new_height, size[1], axis=2)
 
 
-def _along(images: Tensor, new: Tensor, axis: int) -> Tensor:
+def along(images: Tensor, new: Tensor, axis: int) -> Tensor:
     old = tf.shape(images)[axis]
     step = tf.math.reciprocal(tf.cast(new, tf.float32) / tf.cast(old, tf.float32))
     radius = tf.maximum(step, 1.0)
@@ -44,7 +44,7 @@ def _along(images: Tensor, new: Tensor, axis: int) -> Tensor:
     share = tf.math.reciprocal(_sum(weight, taps))
 
     def weighted(tap: Tensor) -> Tensor:
-        shape = (-1, 1, 1) if axis == 1 else (-1, 1)
+        shape = (-1, *(1,) * (len(images.shape) - axis - 1))
         weights = tf.reshape(weight(tap) * share, shape)
         return tf.gather(images, tf.minimum(first + tap, old - 1), axis=axis) * weights
 
