@@ -24,6 +24,7 @@ BENCHMARKS = {
     "seeds": "quality:seeds",
     "small": "quality:few_small_images",
     "objects": "quality:objects",
+    "volumes": "quality:volumes",
     "tuning": "quality:fine_tuning",
     "folds": "quality:folds",
     "standard": "quality:standard_preset",
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "files": "scale:many_files",
     "leaks": "scale:leak_search",
     "scene": "scale:large_scene",
+    "stack": "scale:large_stack",
     "crowd": "scale:many_objects",
     "polygons": "scale:many_polygons",
 }

@@ -133,3 +133,22 @@ def dots(folder, side, count):
         tifffile.imwrite(image_path, image, tile=(256, 256))
         tifffile.imwrite(labels_path, labels, tile=(256, 256), compression="zstd")
     return image_path, labels_path
+
+
+def stack(folder, depth, side):
+    """An ImageJ stack of bright blocks in noise, and its mask. Each is written a plane at a time."""
+    paths = [folder / f"stack-{depth}-{side}{ending}.tif" for ending in ("", "-mask")]
+
+    def masks():
+        for plane in range(depth):
+            blocks = np.random.default_rng(plane // 16).random((side // 16, side // 16)) > 0.9
+            yield np.kron(blocks, np.ones((16, 16), np.uint8))
+
+    if not paths[1].exists():
+        rng = np.random.default_rng(0)
+        images = (mask * np.uint16(900) + rng.integers(0, 600, mask.shape, np.uint16) for mask in masks())
+        layout = {"shape": (depth, side, side), "imagej": True, "resolution": (2, 2)}
+        layout["metadata"] = {"axes": "ZYX", "spacing": 0.5, "unit": "um"}
+        tifffile.imwrite(paths[0], images, dtype="uint16", **layout)
+        tifffile.imwrite(paths[1], masks(), dtype="uint8", **layout)
+    return paths

@@ -81,6 +81,10 @@ def objects(folder, rounds):
         _train(_job(folder, "facades"), "ap50", "none", f"task={task}", "~data.classes")
 
 
+def volumes(folder, rounds):
+    _train(_job(folder, "hippocampus"), "foreground_dice", "≥ 0.89 in 15 CPU minutes")
+
+
 def few_small_images(folder, rounds):
     """The first 500 training images of Fashion-MNIST, its last 1,000 to validate, and the first 1,000 test images."""
     root = folder / "fashion500"

@@ -35,6 +35,21 @@ def large_scene(folder, rounds):
         print(f"20,000×20,000×4 scene, {what}: peak {cost.peak_gb:.2f} GB, {minutes:.1f} CPU minutes", flush=True)
 
 
+def large_stack(folder, rounds):
+    """Run once: peak memory hardly varies."""
+    image, mask = data.stack(folder, 1000, 1024)
+    job = [f"data.images={image}", f"data.targets={mask}", *TINY, "train.steps_per_epoch=100", "tracking.offline=true"]
+    steps = {
+        "check": ["check", *job],
+        "prepare, train and score": ["train", *job, f"output.dir={folder}/stack-run", "--fresh"],
+        "predict": ["predict", folder / "stack-run", image, "--out", "predicted"],
+    }
+    for what, words in steps.items():
+        cost = run(*RUNNER, *words)
+        figures = f"peak {cost.peak_gb:.2f} GB (target < 3), {cost.cpu_seconds / 60:.1f} CPU minutes"
+        print(f"1,000×1,024×1,024 stack, {what}: {figures}", flush=True)
+
+
 def many_polygons(folder, rounds):
     """Run once for each count. Asking for a split's batches prepares its records."""
     image, _ = data.scene(folder, 20_000)

@@ -116,12 +116,17 @@ def _add_run_commands(commands: Any) -> None:
     )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
 
-    predict = _command(commands, "predict", "runs:predict", "predict for files; several runs are averaged")
+    predict = _command(commands, "predict", "runs:predict", "predict for files, with runs or an ONNX file")
     predict.add_argument(
-        "words", nargs="+", metavar="RUN_DIR… INPUT", help="INPUT is a file, folder or glob, or NAME=PATH"
+        "words",
+        nargs="+",
+        metavar="RUN_DIR… INPUT",
+        help="several runs are averaged; INPUT is a file, folder or glob, or NAME=PATH",
     )
     predict.add_argument("--out", required=True, metavar="DIR")
     predict.add_argument("--probabilities", action="store_true", help="also write each class's probability")
+    predict.add_argument("--overlay", action="store_true", help="also draw each prediction over its image")
+    predict.add_argument("--confidence", action="store_true", help="also write how sure the model is of each image")
     predict.add_argument("--flips", action="store_true", help="average over flipped copies")
     predict.add_argument("--exact", action="store_true", help="give the exports' numbers, and never use 8 bits")
     predict.add_argument("--all-hosts", action="store_true", help="share the work with the same command on other hosts")
@@ -139,6 +144,16 @@ def _add_run_commands(commands: Any) -> None:
         "--any-pixel-size", action="store_true", help="also take inputs on another scale than in training"
     )
     predict.add_argument("--force", action="store_true", help="also replace files that no prediction wrote")
+
+    review = _command(commands, "review", "review:review", "rank the labels that may be wrong, or what to label next")
+    review.add_argument("runs", nargs="+", metavar="RUN_DIR", help="a run, or the folds of one job")
+    review.add_argument("--out", required=True, metavar="DIR")
+    review.add_argument(
+        "--unlabelled", action="append", default=[], metavar="INPUT", help="rank these images instead; may be repeated"
+    )
+    review.add_argument("--pictures", type=int, default=10_000, metavar="N", help="draw the first N samples (10000)")
+    review.add_argument("--force", action="store_true", help="replace a review that was edited")
+    review.add_argument("--json", action="store_true", help="print one JSON object")
 
     compare = _command(
         commands, "compare", "compare:compare", "show the keys that differ between runs, and their scores"

@@ -4,22 +4,19 @@ import datetime
 import json
 import os
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from runner.cli.output import Console
 from runner.cli.views import with_interval
 from runner.findings import choose_from, refusal
-from runner.runs.folder import PLAN
-from runner.support import storage
-from runner.support.text import natural_order
+from runner.runs.folder import runs_at
 from runner.workflow.compare import Comparison, compare_runs
 
 
 def compare(arguments: Namespace, console: Console) -> None:
     locations = []
     for given in arguments.runs:
-        locations += _runs_at(given)
+        locations += runs_at(given)
     comparison = compare_runs(locations)
     metrics = _metrics(comparison, arguments.metric)
     if arguments.json:
@@ -27,6 +24,9 @@ def compare(arguments: Namespace, console: Console) -> None:
         return
 
     console.table(_run_rows(comparison, metrics))
+    if differences := _difference_rows(comparison, metrics):
+        console.say("against the first run, on the samples that both scored:")
+        console.table([["run", "metric", "difference", "95% interval", "samples", ""], *differences])
     if comparison.settings:
         console.say("mean ± deviation over folds and seeds:")
         console.table(_setting_rows(comparison, metrics))
@@ -43,23 +43,23 @@ def _run_rows(comparison: Comparison, metrics: list[str]) -> list[list[str]]:
     return rows
 
 
+def _difference_rows(comparison: Comparison, metrics: list[str]) -> list[list[str]]:
+    rows = []
+    for run, name in zip(comparison.runs, _short_names([run.dir for run in comparison.runs]), strict=True):
+        for key in metrics:
+            if found := run.differences.get(key):
+                interval = "{:+.4f} to {:+.4f}".format(*found.interval)
+                verdict = "beyond chance" if found.is_beyond_chance else "within chance"
+                rows.append([name, key, f"{found.difference:+.4f}", interval, f"{found.samples:,}", verdict])
+    return rows
+
+
 def _setting_rows(comparison: Comparison, metrics: list[str]) -> list[list[str]]:
     rows = [["runs", *comparison.settings[0].values, *metrics]]
     for setting in comparison.settings:
         spreads = [str(setting.metrics.get(key, "–")) for key in metrics]
         rows.append([str(len(setting.runs)), *map(_cell, setting.values.values()), *spreads])
     return rows
-
-
-def _runs_at(location: str) -> list[str]:
-    """A folder that holds runs, or sweeps of them, stands for them."""
-    if storage.is_remote(location) and not storage.exists(f"{location}/{PLAN}"):
-        inside = [f"{location.rstrip('/')}/{name}" for name in storage.names_in(location)]
-        return sorted((run for run in inside if storage.exists(f"{run}/{PLAN}")), key=natural_order) or [location]
-    if Path(location, PLAN).exists() or not os.path.isdir(location):
-        return [location]
-    plans = [*Path(location).glob(f"*/{PLAN}"), *Path(location).glob(f"*/trial-*/{PLAN}")]
-    return sorted((str(plan.parent) for plan in plans), key=natural_order) or [location]
 
 
 def _metrics(comparison: Comparison, requested: list[str]) -> list[str]:
@@ -105,11 +105,17 @@ def _as_json(comparison: Comparison, metrics: list[str]) -> dict[str, Any]:
     for setting in comparison.settings:
         spreads = {key: spread._asdict() for key, spread in setting.metrics.items()}
         settings.append(setting._asdict() | {"metrics": spreads})
+    runs = []
+    for run in comparison.runs:
+        differences = {
+            key: found._asdict() | {"beyond_chance": found.is_beyond_chance} for key, found in run.differences.items()
+        }
+        runs.append(run._asdict() | {"differences": differences})
     return {
         "ok": True,
         "keys": comparison.keys,
         "metrics": metrics,
-        "runs": [run._asdict() for run in comparison.runs],
+        "runs": runs,
         "settings": settings,
         "same_samples": comparison.same_samples,
         "findings": [finding.as_json() for finding in comparison.findings],

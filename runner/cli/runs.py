@@ -11,12 +11,10 @@ from runner.findings import Finding, refusal
 from runner.inference.outputs.polygons import Outlining
 from runner.runs.folder import PLAN, REPORT, RunFolder
 from runner.support import storage
-from runner.support.environment import import_frameworks
-from runner.support.machine import inspect_machine
 from runner.support.text import counted
 from runner.tracking import mirror
-from runner.workflow.evaluate import evaluate_runs, stored_config
-from runner.workflow.local_devices import devices_for, import_frameworks_for
+from runner.workflow.evaluate import evaluate_runs
+from runner.workflow.stored_data import stored_config
 
 _MAY_LOSE = 0.01  # of the validation score, to 8-bit weights
 
@@ -62,17 +60,20 @@ def predict(arguments: Namespace, console: Console) -> None:
     first, *rest = arguments.words
     runs = [first, *filter(_is_run, rest)]
     inputs = [word for word in rest if not _is_run(word)]
-    folders = [RunFolder.existing(location) for location in runs]
+    from runner.inference.outputs.predictions import OutputOptions
+    from runner.workflow.models import OnnxModel, Runs
+    from runner.workflow.predict import predict_files
+
+    model: Runs | OnnxModel
+    if first.lower().endswith(".onnx") and not _is_run(first):
+        if len(runs) > 1 or arguments.flips or arguments.all_hosts:
+            message = "an ONNX file predicts by itself, without other runs, --flips or --all-hosts"
+            raise refusal("predict-option", message, "give its run folder")
+        model = OnnxModel(first)
+    else:
+        model = Runs([RunFolder.existing(location) for location in runs], arguments.all_hosts)
     if not inputs:
         raise refusal("usage", "there is nothing to predict for", "give a file, folder or glob after the run folder")
-    plan = folders[0].finished_plan()
-    device = devices_for(plan, folders[0].config().device, inspect_machine(), arguments.all_hosts)
-    if device:
-        import_frameworks_for(plan, device)
-    else:
-        import_frameworks()
-    from runner.inference.outputs.predictions import OutputOptions
-    from runner.workflow.predict import predict_runs
 
     options = OutputOptions(
         probabilities=arguments.probabilities,
@@ -82,8 +83,10 @@ def predict(arguments: Namespace, console: Console) -> None:
         any_pixel_size=arguments.any_pixel_size,
         exact=arguments.exact,
         threshold=arguments.threshold,
+        overlay=arguments.overlay,
+        confidence=arguments.confidence,
     )
-    count, findings = predict_runs(folders, inputs, arguments.out, options, arguments.flips, device, console)
+    count, findings = predict_files(model, inputs, arguments.out, options, arguments.flips, console)
     console.say(f"predicted {counted(count, 'image')} into {arguments.out}")
     findings.raise_if_refused()
     console.findings(findings)

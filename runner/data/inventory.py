@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
+from runner.data.exclusions import without_excluded
 from runner.data.listing import Request
 from runner.data.sample import File, Sample
 from runner.data.sources import source_for
@@ -30,6 +31,8 @@ def take_inventory(request: Request, progress: Progress) -> Inventory:
     """Findings about single files are added to the request's; with no sample left, they are raised."""
     listed = _listed(replace(request, progress=progress))
     samples, block = _subdivided(listed, request)
+    with request.findings.refusing():
+        samples = without_excluded(samples, request)
     surveyed = survey(samples, request, progress)
     if not surveyed:
         if not request.findings.refused:

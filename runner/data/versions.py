@@ -27,7 +27,7 @@ class Surroundings(NamedTuple):
 
 
 def named_locations(data: DataConfig) -> list[str]:
-    locations = [*data_locations(data), *data.manifest, *data.metadata]
+    locations = [*data_locations(data), *data.manifest, *data.metadata, *data.exclude]
     declared = data.split.lists or ()
     if isinstance(declared, dict):
         for paths in declared.values():

@@ -16,11 +16,14 @@ from runner.engine.process_group import ALONE, ProcessGroup
 from runner.findings import Finding
 from runner.inference import scorer
 from runner.inference.ensemble import Ensemble
+from runner.inference.outputs.tables import as_table, write_table
 from runner.inference.predictor import Predictor
 from runner.io.raster import BadFile, ReadOptions
 from runner.reporting import charts, pictures
 from runner.reporting.report import write_report
-from runner.runs.folder import FORMAT, PICTURES, REPORT, SCORES
+from runner.runs import sample_scores
+from runner.runs.folder import FORMAT, PICTURES, REPORT, SAMPLE_SCORES, SAMPLES, SCORES
+from runner.runs.sample_scores import SampleScores
 from runner.support import storage
 from runner.support.progress import Progress
 from runner.tasks.scores import Scores, bootstrap
@@ -42,6 +45,8 @@ class Assessment:
     baseline: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     units: dict[str, int] = field(default_factory=dict)  # how many independent samples or groups they rest on
+    _ids: dict[str, list[str]] = field(default_factory=dict)
+    _by_sample: dict[str, SampleScores] = field(default_factory=dict)
     _ranked: list[Surveyed] = field(default_factory=list)  # of the last split added, worst first
 
     def add(
@@ -51,8 +56,9 @@ class Assessment:
         criterion: Criterion | None,
         progress: Progress,
         grouping: SplitConfig | None = None,
+        with_intervals: bool = True,
     ) -> None:
-        """With `grouping`, the scores get intervals."""
+        """Scores that are to be written need `grouping`."""
         share = self.group.share_of(samples)
         own = samples[share]
         shares = self.group.gather(
@@ -72,9 +78,12 @@ class Assessment:
         self._ranked = [samples[number] for number, _ in errors]
         if grouping and self.group.is_chief:
             units = unit_numbers(samples, grouping)
-            intervals = bootstrap.intervals(accumulated.scores, units, self.predictor.plan.example.output_channels)
-            self.intervals |= {f"{split}/{name}": ends for name, ends in intervals.items()}
-            self.units[split] = max(units) + 1
+            self._ids[split] = [sample.id for sample in samples]
+            self._by_sample[split] = SampleScores(sample_scores.keys_of(samples), units, accumulated.scores)
+            if with_intervals:
+                intervals = bootstrap.intervals(accumulated.scores, units, self.predictor.plan.example.output_channels)
+                self.intervals |= {f"{split}/{name}": ends for name, ends in intervals.items()}
+                self.units[split] = max(units) + 1
 
     def drop(self, split: str) -> None:
         if self.evaluated.pop(split, None):
@@ -83,6 +92,7 @@ class Assessment:
             self.baseline = _without(split, self.baseline)
             self.intervals = _without(split, self.intervals)
             self.units.pop(split, None)
+            self._by_sample.pop(split, None)
             self._ranked = []
 
     def as_json(self) -> dict[str, Any]:
@@ -102,6 +112,8 @@ class Assessment:
     ) -> None:
         plan = self.predictor.plan
         storage.write_json(folder / SCORES, self.as_json())
+        sample_scores.save(folder / SAMPLE_SCORES, self._by_sample)
+        write_table(folder / SAMPLES, self._sample_table())
 
         figures = {"curves": charts.curves(history, plan)} if history else {}
         split = next(reversed(self.details), None)
@@ -118,6 +130,14 @@ class Assessment:
         for name, figure in figures.items():
             pictures.save(figure, images[name])
         write_report(folder / REPORT, title, plan, findings, self.as_json(), images)
+
+    def _sample_table(self) -> list[list[object]]:
+        rows = []
+        for split, stored in self._by_sample.items():
+            own = stored.scores.rows()
+            for number, sample_id in enumerate(self._ids[split]):
+                rows.append({"sample": sample_id, "split": split, **own.get(number, {})})
+        return as_table(rows, first_columns=("sample", "split"))
 
     def _pictured_samples(self) -> dict[str, list[Surveyed]]:
         """By the picture's name: the worst samples, and some from all over the rest of the ranking."""

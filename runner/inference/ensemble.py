@@ -1,33 +1,22 @@
 """One run, or the average of several, applied to the rasters of one sample."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from runner.data.bands import read_bands
 from runner.findings import refusal
 from runner.grid import Size, Window, regrouped
+from runner.inference.activations import before_activation
 from runner.inference.object_finder import find_objects, targets_and_writer
 from runner.inference.predictor import Predictor
 from runner.io.raster import Raster
 from runner.objects import Objects
-from runner.plan.schema import Plan
 from runner.tasks.writer import ArrayWriter, RasterWriter
 
 _STRIP_ROWS = 256
 _STRIP_VOXELS = 1 << 23
-
-
-def _log(chances: np.ndarray) -> np.ndarray:
-    return np.asarray(np.log(np.maximum(chances, np.finfo(np.float32).tiny)))
-
-
-def _logit(chances: np.ndarray) -> np.ndarray:
-    return np.asarray(_log(chances) - _log(1 - chances))
-
-
-_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"softmax": _log, "sigmoid": _logit, "linear": np.asarray}
 
 
 class Ensemble:
@@ -63,7 +52,7 @@ class Ensemble:
         results = [run.activated(next(run.maps(rasters, area or rasters[0].whole))[None]) for run in self.predictors]
         return np.asarray(np.mean(results, axis=0)[0])
 
-    def _averaged(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
+    def averaged(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
         """Probabilities or values from top to bottom. The windows are relative to `area`."""
         # Runs with different windows give strips of different heights.
         rows = min(_STRIP_ROWS, max(1, _STRIP_VOXELS // math.prod(area.size[1:])))
@@ -79,14 +68,14 @@ class Ensemble:
         spec = self.plan.example
         return np.asarray(spec.split_outputs(values)[spec.main])
 
-    def whole(self, rasters: Sequence[Raster]) -> np.ndarray:
+    def whole(self, rasters: Sequence[Raster], area: Window | None = None) -> np.ndarray:
         """The probabilities or values that a `RowWriter` takes."""
-        return self._of_main(self._whole(rasters, None))
+        return self._of_main(self._whole(rasters, area))
 
     def strips(self, rasters: Sequence[Raster]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """Those for a `RasterWriter` from top to bottom, each with where the input has no data at all."""
         can_have_gaps = self.plan.bands.nodata is not None or any(map(_can_have_gaps, rasters))
-        for window, values in self._averaged(rasters, rasters[0].whole):
+        for window, values in self.averaged(rasters, rasters[0].whole):
             absent = None
             if can_have_gaps:
                 absent = np.isnan(read_bands(rasters, window, self.plan.bands)).all(axis=-1)
@@ -95,7 +84,7 @@ class Ensemble:
     def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
         """As one model would give them before its activation, which is what losses and scores take."""
         if self.plan.dense:
-            strips = self._averaged(rasters, area)
+            strips = self.averaged(rasters, area)
         else:
             strips = iter([(Window.whole(area.size), self._whole(rasters, area))])
         for window, values in strips:
@@ -115,19 +104,5 @@ class Ensemble:
         return decoded
 
 
-def before_activation(values: np.ndarray, plan: Plan) -> np.ndarray:
-    """From probabilities or values to outputs that would give them."""
-    by_target = plan.example.split_outputs(values)
-    outputs = [_inverse_of(parts.objective.activation)(by_target[name]) for name, parts in plan.parts.items()]
-    return np.concatenate(outputs, axis=-1)
-
-
 def _can_have_gaps(raster: Raster) -> bool:
     return bool(raster.nodata is not None or raster.dtype.kind == "f" or raster.valid or raster.alpha)
-
-
-def _inverse_of(activation: str) -> Callable[[np.ndarray], np.ndarray]:
-    if activation not in _INVERSES:
-        message = f"runs that end in {activation} cannot be scored together"
-        raise refusal("ensemble", message, "evaluate each run by itself")
-    return _INVERSES[activation]

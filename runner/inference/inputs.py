@@ -11,6 +11,7 @@ import numpy as np
 from runner.config.schema import DataConfig
 from runner.data.bands import Layer, check_depth, depth_of
 from runner.data.listing import Listed, Request, list_files
+from runner.data.opener import naming
 from runner.data.sample import File, Sample
 from runner.data.sources.file_sets import numbered_channels
 from runner.data.sources.pairs import partners_of
@@ -144,6 +145,13 @@ def check_rank(raster: Raster, plan: Plan) -> None:
     if raster.is_volume != plan.has_volumes:
         reason = "it is a volume, and the model takes planes" if raster.is_volume else "the model takes volumes"
         raise BadFile(reason, "size-mismatch", "give images like those of the training data")
+
+
+def check_fits(sample: Sample, rasters: Sequence[Raster], plan: Plan) -> None:
+    for pixels, raster, layer in zip(sample.images, rasters, plan.bands.layers, strict=True):
+        with naming(pixels):
+            check_rank(raster, plan)
+            check_depth(raster.dtype, layer)
 
 
 def rasters_of(image: np.ndarray | Mapping[str, np.ndarray], plan: Plan, names: Sequence[str]) -> list[Raster]:

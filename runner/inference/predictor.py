@@ -1,4 +1,4 @@
-"""Runs an exported model on images of any size, at their own resolution."""
+"""Runs an exported model on images of any size, at their own resolution. Only loading one needs TensorFlow."""
 
 import functools
 import threading
@@ -6,19 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from runner.engine.tensorflow import devices
 from runner.findings import cause, refusal
 from runner.grid import Size, Window, fits_in
-from runner.inference import tiles
-from runner.inference.export import serving_module
-from runner.inference.runtimes.split_module import fastest_form
+from runner.inference import activations, tiles
 from runner.io.raster import Raster
 from runner.pipeline.examples import read_image
 from runner.plan.schema import Augment, Plan
 from runner.resampling import resampled_strips
 from runner.runs.folder import SAVED_MODEL, RunFolder
+from runner.support.cache import Cache
 from runner.support.environment import quiet_native_logs
 
 PREDICTION_BITS = "prediction_bits"  # in a run's result
@@ -38,6 +35,8 @@ def _trained_flips(augment: Augment) -> list[tuple[int, ...]]:
 
 
 def load_export(folder: RunFolder) -> Any:
+    import tensorflow as tf
+
     folder.verify(SAVED_MODEL)
     try:
         with quiet_native_logs():
@@ -64,24 +63,34 @@ class Predictor:
             self._flips += _trained_flips(plan.augment)
 
     @classmethod
-    def load(cls, folder: RunFolder, flips: bool = False, exact: bool = False) -> "Predictor":
-        """An `exact` one gives the exports' numbers, also where the run may predict in 8 bits."""
+    def load(
+        cls, folder: RunFolder, flips: bool = False, exact: bool = False, cache: Cache | None = None
+    ) -> "Predictor":
+        """An `exact` one gives the exports' numbers, also where the run may predict in 8 bits.
+
+        With a `cache`, a frozen encoder's tokens are shared with training.
+        """
+        from runner.engine.tensorflow import devices
+        from runner.inference.runtimes.split_module import fastest_form
+
         plan = folder.finished_plan()
         if flips and not _trained_flips(plan.augment):
             message = f"{folder} was trained without flips, so a flipped image may mean something else to it"
             raise refusal("predict-option", message, "leave out --flips, or train with augment.flip=horizontal")
         devices.share_gpus(wanted=True)
         bits = 32 if exact else folder.finished_result().get(PREDICTION_BITS, 32)
-        return cls(plan, fastest_form(load_export(folder), plan, bits), flips)
+        return cls(
+            plan, fastest_form(load_export(folder), plan, bits, cache if plan.model.stores_tokens else None), flips
+        )
 
     def _window(self, images: np.ndarray) -> np.ndarray:
         """For images of the model's size."""
         with self._turn:
-            return np.asarray(self.module.window(tf.constant(images)))
+            return np.asarray(self.module.window(images))
 
     def _whole(self, images: np.ndarray) -> np.ndarray:
         with self._turn:
-            return np.asarray(self.module.whole(tf.constant(images)))
+            return np.asarray(self.module.whole(images))
 
     def _averaged(self, function: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -> np.ndarray:
         total: Any = 0
@@ -126,4 +135,4 @@ class Predictor:
 
     def activated(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities, or values."""
-        return np.asarray(serving_module.activated(outputs, self.plan))
+        return activations.activated(outputs, self.plan)

@@ -98,7 +98,7 @@ def score(
         sums = _sums(criterion, targets, outputs, plan) if criterion else {}
         numbers = first_number + np.array(part.numbers)
         for accumulator in (scored.model, scored.baseline):
-            accumulator.scores.expect(int(numbers[0]), samples[part.numbers[0]].size, samples[part.numbers[0]].spacing)
+            accumulator.scores.expect(samples[part.numbers[0]].size, samples[part.numbers[0]].spacing)
         scored.model.add(numbers, targets, predicted, sums)
         scored.baseline.add(numbers, targets, idle, {})
         progress.update("score", part.numbers[-1] + 1, len(samples))

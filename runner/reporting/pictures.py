@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 from runner.data.spec import IGNORED
 from runner.grid import nearest
 from runner.objects import COUNTED, Objects
+from runner.reporting import views
 from runner.reporting.titles import as_label, sample_titles
 from runner.support import storage
 from runner.tasks.objects.writer import ObjectWriter
@@ -90,12 +91,8 @@ def _small(pixels: np.ndarray) -> np.ndarray:
 
 
 def _viewable(pixels: np.ndarray) -> np.ndarray:
-    """The first three bands, or the first as grey, stretched to the range that they use."""
-    bands = [0, 1, 2] if pixels.shape[-1] >= 3 else [0, 0, 0]
-    shown = _small(pixels)[..., bands].astype(np.float32)
-    present = shown[np.isfinite(shown)]
-    low, high = np.percentile(present, (0.5, 99.5)) if present.size else (0, 1)
-    return np.clip(np.nan_to_num((shown - low) / ((high - low) or 1)), 0, 1)
+    small = _small(pixels)
+    return views.as_colours(small, views.limits_of(small))
 
 
 def _input(example: Pictured, writer: Writer, restores: bool) -> np.ndarray:

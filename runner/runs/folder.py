@@ -23,6 +23,7 @@ from runner.plan.schema import PLAN_FORMAT, Plan
 from runner.runs import fields, relocation
 from runner.support import lease, storage
 from runner.support.environment import default_cache_dir
+from runner.support.text import natural_order
 
 FORMAT = 1  # of the files that have had only one
 IDENTITY = "identity.json"
@@ -40,13 +41,16 @@ SAVED_MODEL = "saved_model"
 WEIGHTS = "weights.npz"
 CHECKSUMS = "checksums.json"
 SCORES = "scores.json"
+SAMPLES = "samples.csv"
+SAMPLE_SCORES = "scores.npz"
 PICTURES = "pictures"
 REPORT = "report.html"
 PROFILE = "profile"
 OWN_NAMES = (CONFIG, PLAN, RESULT, SPLITS, CHECKPOINTS, METRICS, KERAS_MODEL, SAVED_MODEL, WEIGHTS, PICTURES, REPORT)
 EVALUATIONS = "evaluations"
 SUBMIT = "submit"
-WRITTEN_NAMES = (*OWN_NAMES, CHECKSUMS, FINDINGS, SYSTEM_METRICS, TRACKING, SCORES, PROFILE, EVALUATIONS, IDENTITY)
+ASSESSMENT = (SCORES, SAMPLES, SAMPLE_SCORES, PICTURES, REPORT)
+WRITTEN_NAMES = (*OWN_NAMES, *ASSESSMENT, CHECKSUMS, FINDINGS, SYSTEM_METRICS, TRACKING, PROFILE, EVALUATIONS, IDENTITY)
 EXPORTS = (WEIGHTS, KERAS_MODEL, SAVED_MODEL, CHECKSUMS)
 
 START_ANEW = "restore it from a copy, or add --fresh to `runner train`, which sets this run aside and starts anew"
@@ -275,6 +279,17 @@ class RunFolder:
             raise self.damage(RESULT, "it is missing")
         message = f"{self} has no model yet: its status is {self.status}"
         raise refusal("run-unfinished", message, "run the same `runner train` command again to finish it")
+
+
+def runs_at(location: str) -> list[str]:
+    """A folder that holds runs, or sweeps of them, stands for them."""
+    if storage.is_remote(location) and not storage.exists(f"{location}/{PLAN}"):
+        inside = [f"{location.rstrip('/')}/{name}" for name in storage.names_in(location)]
+        return sorted((run for run in inside if storage.exists(f"{run}/{PLAN}")), key=natural_order) or [location]
+    if Path(location, PLAN).exists() or not os.path.isdir(location):
+        return [location]
+    plans = [*Path(location).glob(f"*/{PLAN}"), *Path(location).glob(f"*/trial-*/{PLAN}")]
+    return sorted((str(plan.parent) for plan in plans), key=natural_order) or [location]
 
 
 def _is_whole(config: dict[str, Any], text: str) -> bool:

@@ -1,7 +1,7 @@
 """What a sweep leaves: a ranked table, a plot and the best job."""
 
 from runner.config import keys, stored
-from runner.inference.outputs.writers import write_table
+from runner.inference.outputs.tables import write_table
 from runner.reporting import charts, pictures
 from runner.support import storage
 from runner.support.text import counted

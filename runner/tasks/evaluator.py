@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from runner.support.tensor import Tensor
+from runner.tasks.critic import Critic
 from runner.tasks.scores import Scores
 
 
@@ -49,6 +50,10 @@ class Evaluator(abc.ABC):
     def rows(self, details: dict[str, Any]) -> list[dict[str, Any]]:
         """The table of a split's details: a row for each class or output, named in its first cell."""
         return []
+
+    def critic(self) -> Critic | None:
+        """Without one, a task's labels cannot be reviewed."""
+        return None
 
     def calibration(self, validation: Scores | None) -> dict[str, Any]:
         """What is chosen on validation once the weights stand, as fields of the run's result."""

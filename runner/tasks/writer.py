@@ -39,6 +39,10 @@ class RowWriter(ArrayWriter):
     def caption(self, target: np.ndarray) -> str:
         """A target in words, for a picture."""
 
+    def in_words(self, activated: np.ndarray) -> str:
+        """Probabilities or values, for a picture."""
+        return self.caption(activated)
+
     def caption_of_prediction(self, predicted: np.ndarray) -> str:
         return self.caption(predicted)
 

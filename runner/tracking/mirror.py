@@ -21,7 +21,7 @@ from runner.tracking.store import experiment_name, open_store, tracking_uri
 
 _STATUSES = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _STARTING_FILES = (names.CONFIG, names.PLAN, names.FINDINGS)
-_FINAL_FILES = (names.SCORES, names.REPORT, names.KERAS_MODEL)
+_FINAL_FILES = (names.SCORES, names.SAMPLES, names.REPORT, names.KERAS_MODEL)
 
 
 class Mirror:

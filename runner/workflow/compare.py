@@ -11,9 +11,10 @@ from runner.config import keys, stored
 from runner.config.schema.base import trait
 from runner.findings import Findings, JobError
 from runner.plan.schema import Plan
-from runner.runs import journal
-from runner.runs.folder import IDENTITY, METRICS, RESULT, RunFolder
+from runner.runs import journal, sample_scores
+from runner.runs.folder import EVALUATIONS, IDENTITY, METRICS, RESULT, SAMPLE_SCORES, RunFolder
 from runner.runs.repeats import Spread, is_repeat_key
+from runner.runs.sample_scores import Difference, SampleScores
 
 DATA = "data.fingerprint"
 CODE = "code"
@@ -30,6 +31,7 @@ class Compared(NamedTuple):
     metrics: dict[str, float]
     intervals: dict[str, list[float]]
     seconds: float | None
+    differences: dict[str, Difference]  # from the first run
 
 
 class Repeated(NamedTuple):
@@ -65,6 +67,7 @@ def compare_runs(locations: Sequence[str]) -> Comparison:
     if unscored := [run.dir for run in runs if not run.metrics]:
         findings.warn("run-unfinished", "some runs have no scores yet", "finish them with `runner train`", unscored)
     metrics = _shown_metrics(plans, runs)
+    _add_differences(runs, folders, findings)
 
     setting_keys = [key for key in differing if not is_repeat_key(key)]
     settings = []
@@ -99,7 +102,42 @@ def _compared(folder: RunFolder, plan: Plan, declared: dict[str, Any], differing
         metrics=result.get("metrics", {}),
         intervals=result.get("intervals", {}),
         seconds=_seconds(folder),
+        differences={},
     )
+
+
+def _add_differences(runs: Sequence[Compared], folders: Sequence[RunFolder], findings: Findings) -> None:
+    finished = [(run, folder) for run, folder in zip(runs, folders, strict=True) if run.metrics]
+    if len(finished) < 2 or not runs[0].metrics:
+        return
+    plan = folders[0].plan()
+    first = _sample_scores(folders[0])
+    lacking = [] if first else [runs[0].dir]
+    for run, folder in finished[1:]:
+        if _kind_of(folder.plan()) != _kind_of(plan):
+            continue
+        own = _sample_scores(folder)
+        if not own:
+            lacking.append(run.dir)
+        for split in first.keys() & own.keys():
+            found = sample_scores.differences(first[split], own[split], plan.example.output_channels)
+            run.differences.update({f"{split}/{name}": difference for name, difference in found.items()})
+    if lacking:
+        message = "some runs have no scores by sample, so their differences cannot be told from chance"
+        findings.note("samples-unscored", message, "run `runner evaluate RUN_DIR` on each", lacking)
+
+
+def _sample_scores(folder: RunFolder) -> dict[str, SampleScores]:
+    """By split. A run from before they were kept has those of its evaluations."""
+    plan = folder.finished_plan()
+    by_split = sample_scores.load(folder.path / SAMPLE_SCORES, plan)
+    for split in {"val", "test"} - by_split.keys():
+        by_split |= sample_scores.load(folder.path / EVALUATIONS / split / SAMPLE_SCORES, plan)
+    return by_split
+
+
+def _kind_of(plan: Plan) -> tuple[str, tuple[str, ...]]:
+    return plan.task, plan.targets.output_names
 
 
 def _shown_metrics(plans: Sequence[Plan], runs: Sequence[Compared]) -> list[str]:
@@ -218,7 +256,7 @@ def _judge_samples(
             message = f"the repeats were scored on different {split} samples, so compare their means"
             findings.note("samples-differ", message)
 
-    if len({(plan.task, plan.targets.output_names) for plan in plans}) > 1:
+    if len(set(map(_kind_of, plans))) > 1:
         findings.warn("samples-differ", "the runs differ in their task or classes, so their scores do not compare")
     return same
 

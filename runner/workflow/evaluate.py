@@ -6,27 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.config import jobfile, keys
-from runner.config.compose import load_config
+from runner.config import keys
 from runner.config.overrides import split
-from runner.config.schema import Component, DataConfig, JobConfig
-from runner.config.validate import cache_of
-from runner.data.inventory import fingerprint, take_inventory
-from runner.data.listing import Request
-from runner.data.survey.layers import check_like_training, check_mask_bands, other_pixel_size, unlike_training
+from runner.config.schema import Component, JobConfig
+from runner.data.inventory import take_inventory
 from runner.data.survey.samples import Surveyed, read_options
 from runner.discovery.account.usage import data_locations
 from runner.findings import Findings, JobError, refusal
+from runner.inference.ensemble import Ensemble
 from runner.plan.schema import Plan, at_spacing
 from runner.runs import relocation
-from runner.runs.folder import EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
+from runner.runs.folder import ASSESSMENT, EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
 from runner.runs.overlap import copies_among, related_to_training, same_images
 from runner.support import storage, usercode
-from runner.support.machine import inspect_machine
 from runner.support.progress import Progress
 from runner.support.text import counted
-from runner.workflow.local_devices import devices_for, import_frameworks_for
+from runner.workflow.models import Runs, Work
 from runner.workflow.protection import check_outputs
+from runner.workflow.stored_data import as_stored, fitted_to, scoring_request, stored_config
 
 if TYPE_CHECKING:
     from runner.engine.criterion import Criterion
@@ -48,10 +45,6 @@ _ALLOWED = (
     "data.label_field",
     "data.mask_band",
 )
-
-
-def stored_config(folder: RunFolder, overrides: Sequence[str] = ()) -> JobConfig:
-    return load_config(jobfile.escaped(folder.config_tree()), overrides)
 
 
 def evaluate_runs(
@@ -81,12 +74,12 @@ def evaluate_runs(
         _check_all_is_other(config, changed, findings)
     if not name:
         name = "test" if is_other_data or plan.splits["test"] else "val"
-    request = _scoring_request(config, plan, findings, is_other_data)
+    request = scoring_request(config, plan, findings, is_other_data)
     samples = take_inventory(request, progress).samples
     with findings.collecting():
         all_samples = samples
         if not is_other_data:
-            samples = _stored(samples, folder, name, findings)
+            samples = as_stored(samples, folder, name, findings)
         for member in folders:
             if is_other_data:
                 seen = same_images(samples, member) | copies_among(samples, _trained_on(member, progress))
@@ -94,22 +87,19 @@ def evaluate_runs(
             elif len(folders) > 1 and name != "train":
                 seen = related_to_training(all_samples, plan.block, config.data.split, member)
                 samples = _without_leaks(samples, member, seen, "score a test split that all the runs share", findings)
-        plan = _fitted_to(samples, plan, findings)
+        plan = fitted_to(samples, plan, findings)
     findings.raise_if_refused()
 
-    device = devices_for(plan, config.device, inspect_machine(), all_hosts)
-    import_frameworks_for(plan, device)
-    from runner.inference.assessment import Assessment
-    from runner.inference.ensemble import Ensemble
-    from runner.workflow.loaded_runs import Work, loaded_runs
-
+    runs = Runs(folders, all_hosts, config.device)
     inputs = sum(
         plan.geometry.pieces(at_spacing(surveyed.size, surveyed.spacing, plan.geometry.spacing)) for surveyed in samples
     )
     work = Work([surveyed.sample for surveyed in samples], inputs, read_options(request.data), flips)
     place = _place(name, overrides if is_other_data else None, folders, flips)
     target = Path(out).absolute() if out else folder.path / place
-    with loaded_runs(folders, device, config.device, work, findings) as (predictors, group):
+    with runs.loaded(work, findings) as (predictors, group):
+        from runner.inference.assessment import Assessment
+
         predictors[0].plan = plan
         predictor = Ensemble(predictors) if len(folders) > 1 else predictors[0]
         assessment = Assessment(predictor, work.options, group)
@@ -125,19 +115,6 @@ def evaluate_runs(
         "runs": list(map(str, folders)),
         "findings": [finding.as_json() for finding in findings],
     }
-
-
-def stored_split(folder: RunFolder, name: str, progress: Progress) -> tuple[Plan, list[Surveyed], DataConfig]:
-    """The samples of a finished run's split, with the plan and the settings that read them."""
-    plan = folder.finished_plan()
-    findings = Findings()
-    request = _scoring_request(stored_config(folder), plan, findings)
-    samples = take_inventory(request, progress).samples
-    with findings.collecting():
-        samples = _stored(samples, folder, name, findings)
-        plan = _fitted_to(samples, plan, findings)
-    findings.raise_if_refused()
-    return plan, samples, request.data
 
 
 def _place(split_name: str, other_data: Sequence[str] | None, folders: Sequence[RunFolder], flips: bool) -> str:
@@ -169,16 +146,6 @@ def _check_may_change(changed: Sequence[str]) -> None:
             raise refusal("key-unused", message, "override only where the data lies and how it is read")
 
 
-def _scoring_request(config: JobConfig, plan: Plan, findings: Findings, is_other_data: bool = False) -> Request:
-    """The run's own data is cut into its blocks again. Other data stays whole, and has none of its tables."""
-    block = 0 if is_other_data else plan.block
-    changes: dict[str, Any] = {"split": config.data.split.model_copy(update={"block": block})}
-    if is_other_data:
-        changes["metadata"] = ()
-    data, known_classes = plan.targets.for_other_data(config.data.model_copy(update=changes))
-    return Request(data, plan.definition, cache_of(config), findings, known_classes, is_scoring=True)
-
-
 def _check_out(out: str, folders: Sequence[RunFolder], config: JobConfig) -> None:
     """An evaluation replaces only an earlier one."""
     if storage.is_remote(out):
@@ -188,7 +155,7 @@ def _check_out(out: str, folders: Sequence[RunFolder], config: JobConfig) -> Non
     with contextlib.suppress(OSError, ValueError, TypeError):
         if "evaluated" in storage.read_json(Path(out, SCORES)):
             return
-    if foreign := [name for name in (SCORES, REPORT, PICTURES) if Path(out, name).exists()]:
+    if foreign := [name for name in ASSESSMENT if Path(out, name).exists()]:
         raise refusal("overwrite", f"--out {out} holds files that no evaluation wrote", "choose another --out", foreign)
 
 
@@ -225,32 +192,6 @@ def _check_all_is_other(config: JobConfig, changed: list[str], findings: Finding
             findings.warn("pairing", message, fix)
 
 
-def _stored(samples: list[Surveyed], folder: RunFolder, name: str, findings: Findings) -> list[Surveyed]:
-    image_digests = folder.split(name)
-    by_id = {sample.id: sample for sample in samples}
-    if not image_digests:
-        raise refusal("split-small", f"the run has no {name} split", "give other data with data.… overrides")
-    if gone := [sample_id for sample_id in image_digests if sample_id not in by_id]:
-        message = f"the data lacks {counted(len(gone), 'sample')} of the stored {name} split"
-        raise refusal("data-changed", message, "restore them, or score other data with data.… overrides", gone)
-
-    target_digests = folder.target_digests(name)
-    changed = [sample_id for sample_id, digest in image_digests.items() if by_id[sample_id].image_digest != digest]
-    if changed:
-        findings.warn("data-changed", f"{counted(len(changed), 'image')} changed after training", files=changed)
-    relabelled = [sample_id for sample_id, digest in target_digests.items() if by_id[sample_id].target_digest != digest]
-    if relabelled:
-        findings.warn("data-changed", f"{counted(len(relabelled), 'target')} changed after training", files=relabelled)
-    if not target_digests and not changed and not _has_fingerprint(samples, folder.plan().fingerprint):
-        findings.warn("data-changed", "the data is not all as it was in training, so these targets may have changed")
-    return [by_id[sample_id] for sample_id in image_digests]
-
-
-def _has_fingerprint(samples: list[Surveyed], expected: str) -> bool:
-    """An older run may have overlooked the data's splits."""
-    return expected == fingerprint(samples, with_splits=True) or expected == fingerprint(samples, with_splits=False)
-
-
 def _trained_on(run: RunFolder, progress: Progress) -> list[Surveyed]:
     """Its training samples, if they still lie on this machine. A bucket is not fetched for this."""
     config = stored_config(run)
@@ -259,7 +200,7 @@ def _trained_on(run: RunFolder, progress: Progress) -> list[Surveyed]:
     if not config.data.split.leak_search or not locations or any(map(storage.is_remote, locations)):
         return []
     try:
-        samples = take_inventory(_scoring_request(config, plan, Findings()), progress).samples
+        samples = take_inventory(scoring_request(config, plan, Findings()), progress).samples
     except JobError:
         return []
     digests = set(run.split("train").values())
@@ -278,13 +219,3 @@ def _without_leaks(
             raise refusal("split-leak", f"{message}, so none is left to score", fix, names)
         findings.warn("split-leak", f"{message}, so only the other {len(unseen):,} are scored", fix, names)
     return unseen
-
-
-def _fitted_to(samples: list[Surveyed], plan: Plan, findings: Findings) -> Plan:
-    """The plan that reads these samples by the run's own classes. Refuses those that the model cannot take."""
-    check_like_training(samples, [sample.images for sample in samples], plan.bands)
-    check_mask_bands(samples, plan.classes or ())
-    sizes = {sample.name: unlike_training(sample.images[0].header.pixel_metres, plan.bands) for sample in samples}
-    if other_scale := [f"{name}: {metres:.3g} m" for name, metres in sizes.items() if metres]:
-        findings.append(other_pixel_size(other_scale, plan.bands, "warning"))  # the scores show what that costs
-    return plan.replace(targets=plan.targets.fitted_to(samples, findings))

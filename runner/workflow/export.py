@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runner.findings import JobError, cause, refusal
-from runner.inference.export.formats import ExportFormat
+from runner.inference.export.formats import OUTPUTS, ExportFormat
+from runner.inference.runtimes import onnx_file
 from runner.plan.schema import Plan
 from runner.runs.folder import RunFolder
 from runner.support import storage
@@ -63,15 +64,16 @@ def export_run(
     module = load_export(folder)
     progress.say(f"converting {folder} to {target.name}")
     scores = None
+    about = _metadata(plan) | {onnx_file.SETTINGS: onnx_file.settings_of(plan, folder.config().data)}
     with _written(out) as path:
         with _converting(target):
             function = portable(module, plan, target.needs_fixed_shapes)
-            target.write(function, _metadata(plan), path)
+            target.write(function, about, path)
             differences = _differences(target.load(path), module.serve, plan)
         _check_differences(differences, TOLERANCE, target)
         if validation:
             with _converting(target):
-                target.quantize(function, _metadata(plan), path)
+                target.quantize(function, about, path)
                 quantized = target.load(path)
                 differences = _differences(quantized, module.serve, plan)
             _check_differences(differences, _QUANTIZED_TOLERANCE, target)
@@ -131,7 +133,6 @@ def _metadata(plan: Plan) -> dict[str, Any]:
 def _differences(converted: Callable[..., Arrays], saved: Any, plan: Plan) -> dict[str, float]:
     """NaN or infinity where the shapes or the gaps disagree."""
     from runner.inference.export.formats.graph import by_name
-    from runner.inference.export.serving_module import OUTPUTS
 
     differences = {}
     for name, images in _inputs(plan).items():

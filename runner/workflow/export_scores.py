@@ -11,7 +11,7 @@ from runner.plan.schema import Plan
 from runner.runs.folder import RunFolder
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays
-from runner.workflow.evaluate import stored_split
+from runner.workflow.stored_data import stored_split
 
 _MOST_SAMPLES = 2000
 

@@ -2,12 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import keras
 
 from runner.config.schema import DeviceConfig
-from runner.data.sample import Sample
 from runner.engine import load_engine
 from runner.engine.contract import AlreadyStarted, Engine
 from runner.engine.process_group import ALONE, ProcessGroup
@@ -15,27 +13,14 @@ from runner.engine.tensorflow.devices import share_gpus
 from runner.findings import Findings, JobError, cause, refusal
 from runner.inference.device_predictor import DevicePredictor
 from runner.inference.predictor import Predictor
-from runner.io.raster import ReadOptions
 from runner.plan.schema import Device
 from runner.runs.folder import KERAS_MODEL, RunFolder
 from runner.support import storage
 from runner.support.machine import Cluster, inspect_machine
 from runner.workflow import on_devices
+from runner.workflow.models import Loaded, Work
 
 FEWEST_INPUTS = 200  # of the model. The export is through with fewer before the devices have compiled
-
-
-class Work(NamedTuple):
-    samples: Sequence[Sample]
-    inputs: int  # about how many windows they make
-    options: ReadOptions
-    flips: bool
-    exact: bool = False  # as `Predictor.load` takes it
-
-
-class Loaded(NamedTuple):
-    predictors: list[Predictor]
-    group: ProcessGroup
 
 
 @contextlib.contextmanager
@@ -47,7 +32,7 @@ def loaded_runs(
         connection = _connected(device, config, findings)
     if device is None or connection is None:
         share_gpus(wanted=config.kind != "cpu")
-        yield Loaded([Predictor.load(folder, work.flips, work.exact) for folder in folders], ALONE)
+        yield Loaded([Predictor.load(folder, work.flips, work.exact, work.cache) for folder in folders], ALONE)
         return
 
     engine, group = connection

@@ -3,27 +3,27 @@
 import contextlib
 import functools
 import itertools
+import math
 import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runner.data.bands import check_depth
 from runner.data.listing import Request
 from runner.data.opener import Opener, naming
 from runner.data.sample import Sample
 from runner.data.survey.layers import other_pixel_size, unlike_training
 from runner.findings import Findings, Severity, refusal
 from runner.inference.ensemble import Ensemble
-from runner.inference.inputs import check_rank, list_inputs, options_for
+from runner.inference.inputs import check_fits, list_inputs, options_for
 from runner.inference.outputs import signature
+from runner.inference.outputs.extras import Extras
 from runner.inference.outputs.object_files import ObjectFiles
 from runner.inference.outputs.polygons import outlined_classes
 from runner.inference.outputs.predictions import OutputOptions, PredictionWriter, writer_for
 from runner.io.raster import BadFile, ReadOptions
-from runner.plan.schema import Device, Plan
-from runner.runs.folder import RunFolder
+from runner.plan.schema import Plan
 from runner.support import storage
 from runner.support.cache import Cache
 from runner.support.environment import default_cache_dir
@@ -31,7 +31,7 @@ from runner.support.parallel import in_threads
 from runner.support.progress import Progress
 from runner.support.text import counted
 from runner.tasks.writer import RasterWriter
-from runner.workflow.loaded_runs import Work, loaded_runs
+from runner.workflow.models import OnnxModel, Runs, Work
 from runner.workflow.protection import check_outputs
 
 
@@ -41,40 +41,36 @@ class _Outcome(NamedTuple):
     result: Any = None  # for `PredictionWriter.finish`; None if it was not predicted
     bad_file: str = ""
     other_scale: str = ""
+    confidence: float = math.nan
 
 
-def predict_runs(
-    folders: Sequence[RunFolder],
-    inputs: Sequence[str],
-    out: str,
-    wanted: OutputOptions,
-    flips: bool,
-    device: Device | None,
-    progress: Progress,
+def predict_files(
+    model: Runs | OnnxModel, inputs: Sequence[str], out: str, wanted: OutputOptions, flips: bool, progress: Progress
 ) -> tuple[int, Findings]:
     """Returns how many samples were done, and findings about the rest."""
     if os.path.isfile(out):
         raise refusal("predict-overwrite", f"--out {out} is a file", "give a folder")
-    config = folders[0].config()
-    plan = folders[0].finished_plan()
+    folders = model.folders
+    plan = model.plan
     is_remote = storage.is_remote(out)
     _check_options(wanted, plan)
-    request = Request(config.data, plan.definition, Cache(default_cache_dir()), Findings())
-    options = options_for(plan, config.data)
+    request = Request(model.data, plan.definition, Cache(default_cache_dir()), Findings())
+    options = options_for(plan, model.data)
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if is_remote else out).resolve()
         samples = list_inputs(inputs, folder, plan, request)
-        work = Work(samples, _model_inputs(samples, plan, options) if device else 0, options, flips, wanted.exact)
-        predictors, group = stack.enter_context(loaded_runs(folders, device, config.device, work, request.findings))
+        work = Work(samples, model_inputs(samples, plan, options) if model.device else 0, options, flips, wanted.exact)
+        predictors, group = stack.enter_context(model.loaded(work, request.findings))
         ensemble = Ensemble(predictors, wanted.threshold)
         writer: PredictionWriter
         if plan.finds_objects:
             writer = ObjectFiles(ensemble, samples, folder, wanted)
         else:
-            writer = writer_for(ensemble, samples, folder, wanted, config.data)
+            writer = writer_for(ensemble, samples, folder, wanted, model.data)
+        extras = Extras(ensemble.plan, samples, folder, wanted)
 
-        names = [path.relative_to(folder) for path in writer.files]
+        names = [path.relative_to(folder) for path in (*writer.files, *extras.files)]
         destinations = [f"{out.rstrip('/')}/{name}" for name in names]
         check_outputs(destinations, [run.config() for run in folders], folders, samples, "predict-overwrite")
         if not wanted.force:  # no host writes before all have looked
@@ -82,16 +78,16 @@ def predict_runs(
 
         def predict_share() -> tuple[list[_Outcome], Sequence[str], Sequence[str]]:
             own = samples[group.share_of(samples)]
-            predict = functools.partial(_predict, plan, writer, wanted, options)
+            predict = functools.partial(_predict, plan, writer, extras, wanted, options)
             # Threads fill the devices' batches. The export takes all cores by itself.
             outcomes = in_threads(predict, own) if predictors[0].is_on_devices else map(predict, own)
             return list(progress.track("predict", outcomes, len(own))), writer.unplaced, writer.unsimplified
 
         outcomes, unplaced, unsimplified = map(_joined, zip(*group.gather(predict_share), strict=True))
-        results = zip(samples, (outcome.result for outcome in outcomes), strict=True)
-        done = [(sample, result) for sample, result in results if result is not None]
+        done = [pair for pair in zip(samples, outcomes, strict=True) if pair[1].result is not None]
         if group.is_chief:
-            writer.finish(done)
+            writer.finish([(sample, outcome.result) for sample, outcome in done])
+            extras.finish([(sample, outcome.confidence) for sample, outcome in done])
         if is_remote:
             storage.upload(folder, out)
 
@@ -101,10 +97,14 @@ def predict_runs(
 
 def _check_options(options: OutputOptions, plan: Plan) -> None:
     has_masks = isinstance(plan.main.writer, RasterWriter) and plan.classes and not plan.has_volumes
+    critic = plan.main.evaluator.critic()
+    can_be_drawn = (plan.classes or not plan.dense) and not plan.has_volumes
     has_output = {
         "--rle": has_masks or not options.run_lengths,
         "--polygons": has_masks or plan.finds_objects or not options.polygons,
         "--probabilities": (plan.classes and not plan.finds_objects) or not options.probabilities,
+        "--overlay": can_be_drawn or not options.overlay,
+        "--confidence": (critic and critic.has_confidence) or not options.confidence,
         "--threshold": plan.main.evaluator.needs_calibration or options.threshold is None,
     }
     if lacking := [flag for flag, has in has_output.items() if not has]:
@@ -115,7 +115,7 @@ def _check_options(options: OutputOptions, plan: Plan) -> None:
         outlined_classes(plan.main.writer, options.polygons)
 
 
-def _model_inputs(samples: Sequence[Sample], plan: Plan, options: ReadOptions) -> int:
+def model_inputs(samples: Sequence[Sample], plan: Plan, options: ReadOptions) -> int:
     """As if all had the size of the first."""
     with contextlib.suppress(BadFile), Opener(options) as opener:
         rasters, _ = opener.open(samples[0])
@@ -124,23 +124,22 @@ def _model_inputs(samples: Sequence[Sample], plan: Plan, options: ReadOptions) -
 
 
 def _predict(
-    plan: Plan, writer: PredictionWriter, wanted: OutputOptions, options: ReadOptions, sample: Sample
+    plan: Plan, writer: PredictionWriter, extras: Extras, wanted: OutputOptions, options: ReadOptions, sample: Sample
 ) -> _Outcome:
     other_scale = ""
     try:
         with Opener(options) as opener:
             rasters, _ = opener.open(sample)
-            for pixels, raster, layer in zip(sample.images, rasters, plan.bands.layers, strict=True):
-                with naming(pixels):
-                    check_rank(raster, plan)
-                    check_depth(raster.dtype, layer)
+            check_fits(sample, rasters, plan)
             placement = rasters[0].placement
             if metres := unlike_training(placement and placement.pixel_metres, plan.bands):
                 other_scale = f"{sample.name}: {metres:.3g} m"
                 if not wanted.any_pixel_size:
                     return _Outcome(other_scale=other_scale)
             with naming(sample.images[0]):
-                return _Outcome(writer.write(sample, rasters), other_scale=other_scale)
+                own = extras.of(sample, rasters)
+                result = writer.write(sample, rasters, own.see)
+                return _Outcome(result, other_scale=other_scale, confidence=own.finish())
     except BadFile as error:
         return _Outcome(bad_file=str(error), other_scale=other_scale)
 

@@ -64,7 +64,14 @@ def test_a_misspelt_task_is_refused_with_the_nearest():
 
 @pytest.mark.parametrize(
     "override",
-    ["batch.size=0", "batch.size=2.5", "batch.size=true", "data.split.val=15", "optimizer.lr=nan", "data.size=[1,2,3]"],
+    [
+        "batch.size=0",
+        "batch.size=2.5",
+        "batch.size=true",
+        "data.split.val=15",
+        "optimizer.lr=nan",
+        "data.size=[1,2,3,4]",
+    ],
 )
 def test_a_value_of_the_wrong_type_or_range_is_refused(override):
     assert override.partition("=")[0] in error("config-value", None, [override]).message

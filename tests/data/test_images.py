@@ -81,7 +81,7 @@ def test_pages_that_metadata_calls_channels_are_bands(flavour):
     assert_array_equal(runner.read_image("a.tif"), np.moveaxis(stack, 0, -1))
 
 
-@pytest.mark.parametrize("options", [{}, {"imagej": True, "metadata": {"axes": "ZYX"}}])
+@pytest.mark.parametrize("options", [{}, {"imagej": True, "metadata": {"axes": "TYX"}}])
 def test_any_other_stack_is_refused_until_its_pages_are_declared(options):
     stack = noise(0, (5, 8, 9))
     tifffile.imwrite("a.tif", stack, **options)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from runner.cli.main import run as run_command
-from runner.inference.export import as_module
+from runner.inference import activations
 from runner.runs.journal import history
 from tests.encoders import write_dinov2
 from tests.photos import photo, write_photos
@@ -109,7 +109,7 @@ def test_8_bit_weights_are_scored_as_the_run_was_and_refused_if_they_lose_too_mu
     assert Path(file).stat().st_size < 0.6 * weights.stat().st_size
 
     written = Path(file).read_bytes()
-    monkeypatch.setattr(as_module, "_INVERSES", dict.fromkeys(("softmax", "sigmoid"), np.negative))
+    monkeypatch.setattr(activations, "_INVERSES", dict.fromkeys(("softmax", "sigmoid"), np.negative))
     found = refusal_of(capsys, "--out", file, "--quantize", "--force")
     assert found["code"] == "export-differs" and f"{scores['metric']} goes from" in found["message"]
     assert Path(file).read_bytes() == written

@@ -333,16 +333,11 @@ def test_the_complete_masks_are_offered_among_partial_ones(capsys):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("scan.nii.gz", b"\x1f\x8b", "NIfTI"),
-        ("IM0001", bytes(128) + b"DICM", "DICOM"),
+        ("scan.nrrd", b"NRRD", "NRRD"),
         ("all.h5", b"\x89HDF", "HDF5"),
-        ("00.xml", b"<annotation><object><bndbox>", "box"),
-        ("00.txt", b"0 0.5 0.5 0.2 0.2\n", "box"),
     ],
 )
 def test_a_format_that_is_not_read_is_named(name, content, said, capsys):
-    if said == "box":
-        save("d/images/00.png", shown(0)[0])
     write(f"d/labels/{name}", "")
     with open(f"d/labels/{name}", "wb") as file:
         file.write(content)

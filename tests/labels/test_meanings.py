@@ -125,7 +125,7 @@ def test_a_class_that_is_named_by_a_number_is_ignored_by_that_number():
     write_scenes()
     write_layer("d/truth/a.shp", LEFT, range(4), label=["0"])
     write_layer("d/truth/b.shp", RIGHT, range(4), label=["1"])
-    assert at_squares(init("data.ignore=[1]"), "s1") == ["0", "-"]
+    assert at_squares(init("task=segmentation", "data.ignore=[1]"), "s1") == ["0", "-"]
 
 
 def test_coco_files_split_a_folder_that_is_named_train():
@@ -183,8 +183,11 @@ def test_layers_name_the_classes_without_their_scene_or_split(path, in_layers):
         for name, points in (("pond", LEFT), ("bare_soil", RIGHT)):
             file = path.format(scene=f"s{n}", name=name, split="train" if n else "val")
             write_layer(f"d/truth/{file}", points, [n], name if in_layers else None)
-    assert at_squares(init("data.split.lists=[]"), "s2") == ["pond", "bare_soil"]
-    assert at_squares(init("data.split.lists=[]", "data.label_field=none"), "s2") == ["object", "object"]
+    assert at_squares(init("task=segmentation", "data.split.lists=[]"), "s2") == ["pond", "bare_soil"]
+    assert at_squares(init("task=segmentation", "data.split.lists=[]", "data.label_field=none"), "s2") == [
+        "object",
+        "object",
+    ]
 
 
 def test_polygon_files_named_for_splits_are_pooled_only_on_request(capsys):
@@ -192,7 +195,7 @@ def test_polygon_files_named_for_splits_are_pooled_only_on_request(capsys):
     write_layer("d/truth/train.geojson", LEFT, range(3))
     write_layer("d/truth/val.geojson", LEFT, [3])
     assert "named after splits" in question(capsys)
-    assert init("data.split.lists=[]").plan.classes == ("background", "object")
+    assert init("task=segmentation", "data.split.lists=[]").plan.classes == ("background", "object")
 
 
 def test_a_polygon_file_without_its_scene_is_reported():

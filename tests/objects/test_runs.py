@@ -151,6 +151,17 @@ def test_flips_and_an_ensemble_at_two_scales_find_the_same(run):
         run.predict(image, probabilities=True)
 
 
+def test_review_draws_them_and_an_onnx_file_predicts_alone(run):
+    assert cli("review", run.dir, "--out", "out") == 0
+    assert len(rows_of("out/review.csv")) == 40 and len(list(Path("out").rglob("*.jpg"))) == 160
+    save("in/a.png", discs(99, (300, 40), 10)[0])
+    assert cli("export", run.dir, "--out", "m.onnx") == 0
+    for model, out in ((run.dir, "a"), ("m.onnx", "b")):
+        assert cli("predict", model, "in", "--out", out, "--overlay", "--confidence") == 0
+    assert Path("a/counts.csv").read_text() == Path("b/counts.csv").read_text()
+    assert (runner.read_image("b/a.overlay.png") != runner.read_image("in/a.png")).any(axis=-1).mean() > 0.02
+
+
 def test_the_preview_draws_them():
     assert cli("preview", "task=instances", *write_coco(images=10), *MODEL, "--out", "preview.png") == 0
     assert Path("preview.png").stat().st_size > 10_000

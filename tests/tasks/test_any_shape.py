@@ -1,5 +1,6 @@
 """The runner with the task in `toy_volumes/`, of which it knows only the registration."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from runner.io.raster import Raster
 from runner.models import MODELS, ModelKind
 from runner.pipeline.generated_source import GeneratedSource
 from runner.pipeline.share import WHOLE
-from runner.plan import pixel_recipe
+from runner.plan import volume_recipe
 from runner.support.machine import Cluster
 from runner.support.progress import Progress
 from runner.tasks import TASKS
@@ -34,7 +35,7 @@ def registered(monkeypatch):
     monkeypatch.setitem(TASKS, "balls", toy_volumes.TASK)
     monkeypatch.setitem(SOURCES, "balls", f"{toy_volumes.__name__}.source")
     monkeypatch.setitem(MODELS, "two_heads", ModelKind(f"{toy_volumes.__name__}.model", dense=True))
-    monkeypatch.setattr(pixel_recipe, "_TILE", TILE[0])  # so that small volumes are tiled
+    monkeypatch.setattr(volume_recipe, "_VOXELS", {"cpu": math.prod(TILE)})  # so that small volumes are tiled
 
 
 def toy_job(*overrides):

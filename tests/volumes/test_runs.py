@@ -63,6 +63,7 @@ def test_it_learns_and_scores_each_case(run):
     result = json.loads((run.dir / "result.json").read_text())
     assert {"test/foreground_dice", "test/assd"} <= result["intervals"].keys()
     assert (run.dir / "pictures/worst.png").exists()
+    assert cli("review", run.dir, "--out", "out", "--pictures", 2) == 0 and len(list(Path("out").rglob("*.jpg"))) == 8
 
 
 @slow
@@ -118,6 +119,8 @@ def test_the_exports_take_raw_voxels_with_their_spacing(run):
     np.testing.assert_allclose(saved(*inputs.values())[0], expected, atol=1e-3)
     assert cli("export", run.dir, "--out", "m.onnx", "--quantize") == cli("export", run.dir, "--out", "n.onnx") == 0
     np.testing.assert_allclose(onnxruntime.InferenceSession("n.onnx").run(None, inputs)[0][0], expected, atol=1e-3)
+    assert cli("predict", "n.onnx", "a.nii", "--out", "out") == 0
+    assert (by_itk("out/a.nii")[0] == expected.argmax(axis=-1)).mean() > 0.999
 
 
 @slow

@@ -14,7 +14,7 @@ def scored(pairs):
     scores = MaskScores(("0", "1", "2"), first_foreground=1)
     for sample, (labelled, predicted) in enumerate(pairs):
         for part in np.array_split(np.arange(SIZE[0]), 1 + 3 * sample):
-            scores.expect(sample, SIZE, SPACING)
+            scores.expect(SIZE, SPACING)
             scores.add(sample, labelled[None, part], predicted[None, part], np.ones((1, len(part), *SIZE[1:]), bool))
     return scores
 

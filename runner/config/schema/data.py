@@ -113,6 +113,9 @@ class DataConfig(Section):
         (), "Tables that give the samples of any source their splits or groups, by file or folder name.", read="path"
     )
     unused: Paths = key((), "Folders, globs or files to pass over, wherever they lie.", read="path")
+    exclude: Paths = key(
+        (), "Text files with the id of a sample to leave out on each line, as `runner review` saves them.", read="path"
+    )
     encoding: Annotated[str, AfterValidator(_known_encoding)] = key(
         "auto", "Of tables and lists of names, such as `cp1250`, where their bytes do not tell.", identity=False
     )

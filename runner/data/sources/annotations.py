@@ -86,11 +86,8 @@ def _report_boxes(shapes: Sequence[Shape], request: Request) -> None:
         message = f"{counted(boxes, 'object', 'have')} only a box, whose pixels count as neither object nor background"
         request.findings.warn("annotation", message, "draw their outlines")
     if all(map(_is_rectangle, shapes)):
-        note_rectangles(request)
-
-
-def note_rectangles(request: Request) -> None:
-    request.findings.note("annotation", "every outline is an upright rectangle, as boxes are", "set task=detection")
+        message = "every outline is an upright rectangle"
+        request.findings.note("task-source", message, "if they are meant as boxes, use task=detection")
 
 
 def _is_rectangle(shape: Shape) -> bool:

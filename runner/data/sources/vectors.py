@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runner.data.labels.drawn.map_polygons import MapMask, PolygonSet
 from runner.data.labels.drawn.unannotated import empty_as_background, unlisted_as_background
 from runner.data.listing import Listed, Request
-from runner.data.sources.annotations import Drawings, note_rectangles, parsed, report_imageless
+from runner.data.sources.annotations import Drawings, parsed, report_imageless
 from runner.data.survey.samples import read_options
 from runner.discovery import pairing
 from runner.discovery.polygon_classes import classes_and_values
@@ -28,7 +28,8 @@ def drawings_for(images: Sequence[Listed], files: Sequence[Listed], request: Req
         message = f"{counted(skipped, 'feature', 'are')} a point or a line, and left out"
         request.findings.warn("annotation", message, "to use them, buffer them into polygons")
     if request.rasters and request.rasters.needs_outlines and all(layer.holds_boxes for layer in every_layer):
-        note_rectangles(request)
+        message = "every polygon is an upright rectangle, which is how a map holds boxes"
+        request.findings.note("task-source", message, "set task=detection")
 
     paired = pairing.pair([image.relative for image in images], [file.relative for file in files])
     mostly_pair = 2 * len(paired.pairs) > len(files) and not paired.ambiguous

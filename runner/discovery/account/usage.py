@@ -33,7 +33,7 @@ def used_files(files: Sequence[str], samples: Sequence[Sample], request: Request
     used: set[str] = set()
     for sample in samples:
         used.update(raster.path for raster in sample.rasters if isinstance(raster, File))
-    used |= files_reached([*data.manifest, *data.metadata], request)
+    used |= files_reached([*data.manifest, *data.metadata, *data.exclude], request)
     if data.files and data.kind in FILE_KINDS:
         kind, is_read = files_to_read(request)
         used |= files_reached(data.files, request, is_read)

@@ -1,4 +1,4 @@
-"""A converted model in the place of the SavedModel's module, so that it is scored as a run is."""
+"""A converted model in the place of the SavedModel's module, so that it predicts and is scored as a run does."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from runner.data.bands import read_bands
 from runner.grid import Window
-from runner.inference.ensemble import before_activation
-from runner.inference.export.serving_module import OUTPUTS
+from runner.inference.activations import before_activation
+from runner.inference.export.formats import OUTPUTS
 from runner.inference.predictor import Predictor
 from runner.io.raster import Raster
 from runner.plan.schema import Plan
@@ -31,10 +31,14 @@ class ConvertedPredictor(Predictor):
         return self._whole(images)
 
     def maps(self, rasters: Sequence[Raster], area: Window) -> Iterator[np.ndarray]:
-        """The model scales the image itself."""
+        """A model that scales its input as it reads gets the whole image, as it would scale each window again."""
+        if not self.plan.scales_on_reading:
+            return super().maps(rasters, area)
         usual = self.plan.geometry.spacing
         spacing = [np.array(rasters[0].spacing or usual, np.float32)] if usual else []
-        yield self._whole(read_bands(rasters, area, self.plan.bands)[None], *spacing)[0]
+        return iter(self._whole(read_bands(rasters, area, self.plan.bands)[None], *spacing))
 
     def outputs(self, rasters: Sequence[Raster], area: Window) -> Iterator[tuple[Window, np.ndarray]]:
-        yield Window.whole(area.size), next(self.maps(rasters, area))
+        if not self.plan.scales_on_reading:
+            return super().outputs(rasters, area)
+        return iter([(Window.whole(area.size), next(self.maps(rasters, area)))])

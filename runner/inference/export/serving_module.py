@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from runner.inference import tiles
 from runner.inference.export import object_graph, volume_graph
+from runner.inference.export.formats import OUTPUTS
 from runner.io.raster import LARGEST_VALUE
 from runner.models.encoders.transformer import portable_weights
 from runner.models.network import after_encoder, call_on_cpu, decoder_inputs, joined_outputs
@@ -18,7 +19,6 @@ from runner.plan.schema import Plan
 from runner.support.tensor import Tensor
 from runner.tasks.objects.writer import ObjectWriter
 
-OUTPUTS = "outputs"
 # Keras's own would run on JAX in a process that has it as its backend, and compile for every size of image.
 _ACTIVATIONS = {"softmax": tf.nn.softmax, "sigmoid": tf.sigmoid, "linear": tf.identity}
 

@@ -75,6 +75,10 @@ def probabilities_path(path: Path) -> Path:
     return _with_ending(path.with_name(stem), ".probabilities" + (ending if ending.startswith(".nii") else ".tif"))
 
 
+def overlay_path(path: Path) -> Path:
+    return _with_ending(path.with_suffix(""), f".overlay{path.suffix}")
+
+
 def polygons_path(path: Path) -> Path:
     """Its name leaves room for that of the hidden checksum beside it."""
     longest = _LONGEST_NAME - len(signature.mark_beside(Path("_")).name)

@@ -10,12 +10,12 @@ import numpy as np
 from runner.data.sample import Sample
 from runner.grid import Size
 from runner.inference.ensemble import Ensemble
-from runner.inference.object_finder import targets_and_writer
+from runner.inference.object_finder import find_objects, targets_and_writer
 from runner.inference.outputs import signature
 from runner.inference.outputs.measurements import HEADER, measurements
 from runner.inference.outputs.names import output_paths, polygons_path
 from runner.inference.outputs.polygons import Outlining, outlined_classes, placement_for
-from runner.inference.outputs.predictions import OutputOptions, PredictionWriter, Row, write_rows
+from runner.inference.outputs.predictions import OutputOptions, PredictionWriter, Row, See, write_rows
 from runner.inference.outputs.writers import ImageWriter, Style
 from runner.io.raster import BadFile, Raster
 from runner.objects import Objects, Patch
@@ -49,9 +49,11 @@ class ObjectFiles(PredictionWriter):
         if options.polygons:
             self.files += map(polygons_path, self._paths.values())
 
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> _Result:
+    def write(self, sample: Sample, rasters: Sequence[Raster], see: See) -> _Result:
         source = rasters[0]
-        objects = self._ensemble.objects(rasters)
+        found = find_objects(self._ensemble.predictors, rasters, source.whole)
+        see(found)
+        objects = self._writer.reported(found)
         rows = measurements(self._writer.table(objects), source)
         if self._writer.has_masks:
             _write_label_image(self._paths[sample.id], objects, source)

@@ -1,7 +1,7 @@
 """What `predict` makes of each sample: a row of the table, or image files. `object_files.py` has objects."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,15 @@ from runner.inference.ensemble import Ensemble
 from runner.inference.outputs import signature
 from runner.inference.outputs.names import output_paths, polygons_path, probabilities_path
 from runner.inference.outputs.polygons import Outlining, PolygonWriter, placement_for
+from runner.inference.outputs.tables import write_table
 from runner.inference.outputs.volume_files import VolumeWriter
-from runner.inference.outputs.writers import ImageWriter, Style, png_can_hold, write_table
+from runner.inference.outputs.writers import ImageWriter, Style, png_can_hold
 from runner.io.raster import Raster
 from runner.tasks.writer import ImageFormat, RasterWriter, RowWriter
 
 TABLE = "predictions.csv"
 Row = Sequence[object]
+See = Callable[[Any], None]  # is shown a label's values, each strip of a grid's, or all objects that were found
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class OutputOptions:
     any_pixel_size: bool = False
     exact: bool = False  # never in 8 bits
     threshold: float | None = None  # in place of those that were chosen on validation
+    overlay: bool = False
+    confidence: bool = False
 
 
 class PredictionWriter(abc.ABC):
@@ -41,7 +45,7 @@ class PredictionWriter(abc.ABC):
     unsimplified: Sequence[str] = ()  # each input that has a polygon with too many holes to be simplified
 
     @abc.abstractmethod
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Any:
+    def write(self, sample: Sample, rasters: Sequence[Raster], see: See) -> Any:
         """Predicts, writes the sample's own files, and returns what `finish` needs of it. That has to pickle."""
 
     @abc.abstractmethod
@@ -74,8 +78,10 @@ class _Rows(PredictionWriter):
         self._writer = writer
         self.files = [out / TABLE]
 
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
-        return [self._writer.row(self._ensemble.whole(rasters))]
+    def write(self, sample: Sample, rasters: Sequence[Raster], see: See) -> Sequence[Row]:
+        values = self._ensemble.whole(rasters)
+        see(values)
+        return [self._writer.row(values)]
 
     def finish(self, results: Sequence[tuple[Sample, Any]]) -> None:
         write_rows(self.files[0], self._writer.header, results)
@@ -90,11 +96,12 @@ class _Volumes(PredictionWriter):
         if options.probabilities:
             self.files += map(probabilities_path, self._paths.values())
 
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
+    def write(self, sample: Sample, rasters: Sequence[Raster], see: See) -> Sequence[Row]:
         path = self._paths[sample.id]
         volume = VolumeWriter(path, rasters[0])
         chances = VolumeWriter(probabilities_path(path), rasters[0]) if self._with_probabilities else None
         for values, absent in self._ensemble.strips(rasters):
+            see(values)
             volume.add(self._ensemble.decode(values, absent))
             if chances:
                 chances.add(values)
@@ -134,7 +141,7 @@ class _Images(PredictionWriter):
         if options.polygons:
             self.files += map(polygons_path, self._paths.values())
 
-    def write(self, sample: Sample, rasters: Sequence[Raster]) -> Sequence[Row]:
+    def write(self, sample: Sample, rasters: Sequence[Raster], see: See) -> Sequence[Row]:
         """The rows are the run lengths of each class but the first, if they are wanted."""
         ensemble = self._ensemble
         image_format = self._format
@@ -148,6 +155,7 @@ class _Images(PredictionWriter):
             outlines = PolygonWriter(polygons_path(path), rasters[0].size, ensemble.writer, self._options.polygons)
 
         for values, absent in ensemble.strips(rasters):
+            see(values)
             unmarked_gaps = absent if image_format.nodata is None else None
             image.add(ensemble.decode(values, absent), unmarked_gaps)
             if outlines:
@@ -165,7 +173,7 @@ class _Images(PredictionWriter):
         image.finish(Style(rasters[0], nodata, image_format.palette, is_rgb))
         if chances:
             chances_nodata = np.nan if has_gaps else None
-            chances.finish(Style(rasters[0], chances_nodata))
+            chances.finish(Style(rasters[0], chances_nodata, band_names=ensemble.plan.targets.output_names))
         if outlines:
             self._finish_polygons(outlines, sample, rasters[0])
         if not ids:

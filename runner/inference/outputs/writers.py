@@ -1,11 +1,8 @@
-"""Writes predictions: images strip by strip, and tables that are safe to open in a spreadsheet."""
+"""Writes predicted images, strip by strip."""
 
-import csv
-import io
-import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +33,7 @@ class Style:
     nodata: float | None = None
     palette: dict[int, int] | None = None
     is_rgb: bool = False
+    band_names: tuple[str, ...] = ()
 
 
 def png_can_hold(dtype: np.dtype, channels: int) -> bool:
@@ -143,6 +141,8 @@ class ImageWriter:
         tags = as_extratags(_geo_tags_of(style.source))
         if style.nodata is not None:
             tags.append((NODATA_TAG, 2, 0, f"{style.nodata:.17g}", True))
+        if style.band_names:
+            tags.append((gdal_metadata.TAG, 2, 0, gdal_metadata.tag_for(style.band_names), True))
 
         if palette is None:
             photometric = "minisblack"
@@ -208,23 +208,3 @@ def _geo_tags_of(source: Raster | None) -> GeoTags:
         return source.geo_tags
     camera_tags = [tag for tag in source.geo_tags if tag[0] == RPC]
     return (*as_geo_tags(source.placement), *camera_tags)
-
-
-def write_table(path: Path, rows: Sequence[Sequence[object]]) -> None:
-    text = "".join(_as_line(row) for row in rows)
-    if not text.isascii():
-        text = "\ufeff" + text  # without the mark, Excel misreads everything beyond ASCII
-    storage.write_text(path, text)
-
-
-def _as_line(row: Sequence[object]) -> str:
-    """The writer quotes only the line breaks that it ends its own rows with, so it is left to use both."""
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_as_text, row))
-    return line.getvalue().removesuffix("\r\n") + "\n"
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
-    return f"'{cell}" if is_formula else cell

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from runner.grid import Window
+from runner.grid import Size, Window, as_size
 from runner.inference.export.serving_module import at_own_size, fitted
 from runner.pipeline.resizer import pad
 from runner.plan.schema import Plan
@@ -29,6 +29,7 @@ class SplitModule:
 
         self._module = module
         self._plan = plan
+        self.bits = bits
         self._encoder = CpuEncoder(module.encoder_weights, plan, bits, cache)
         # With constant kernels, oneDNN is fast on a lone image too, and batch norm is folded into them.
         self._decode = convert_variables_to_constants_v2(module.decode.get_concrete_function())
@@ -47,3 +48,12 @@ class SplitModule:
             return outputs[:, *Window.whole(tuple(images.shape[1:-1])).slices]
         fit = self._fitted(images)
         return at_own_size(self.window(fit.windows), fit)
+
+    def tokens(self, images: np.ndarray) -> np.ndarray:
+        """Of a batch of the model's size."""
+        return self._encoder(self._module.preprocess(images).numpy())
+
+    def tokens_of_whole(self, image: np.ndarray) -> tuple[np.ndarray, Size]:
+        """Of one image that is fitted to the model, with the size that it has there before it is padded."""
+        fit = self._fitted(image[None].astype(np.float32))
+        return self.tokens(fit.windows)[0], as_size(np.asarray(fit.scaled))

@@ -3,8 +3,11 @@
 import functools
 import math
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
+from xml.sax import saxutils
 
 from runner.findings import cause
 from runner.io.geo import gdal
@@ -61,6 +64,14 @@ def _of_bands(dataset: Any) -> Metadata:
         scaling = ()
     names = tuple(name or "" for name in dataset.descriptions)
     return Metadata(scaling, names if any(names) else ())
+
+
+def tag_for(band_names: Sequence[str]) -> bytes:
+    root = ElementTree.Element("GDALMetadata")
+    for band, name in enumerate(band_names):
+        item = ElementTree.SubElement(root, "Item", name="DESCRIPTION", sample=str(band), role="description")
+        item.text = saxutils.escape(name)  # GDAL unescapes it once more than XML does
+    return ElementTree.tostring(root, encoding="unicode").encode(errors="backslashreplace")
 
 
 def sidecar_for(placement: Placement, nodata: float | None, bands: int) -> str:

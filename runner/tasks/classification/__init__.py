@@ -1,16 +1,16 @@
 """`task=classification`: one class for each image."""
 
 from runner.data.labels.formats.one_label import OneLabel
+from runner.tasks.classification.evaluator import LabelEvaluator
 from runner.tasks.classification.objective import LabelObjective
 from runner.tasks.classification.targets import LABEL, LabelTargets
 from runner.tasks.classification.writer import LabelWriter
-from runner.tasks.shared.one_class import ClassEvaluator
 from runner.tasks.task import KEYS_FOR_LABELS, Parts, Task
 
 
 def parts(targets: LabelTargets) -> dict[str, Parts]:
     objective = LabelObjective(len(targets.classes), targets.class_weights)
-    evaluator = ClassEvaluator(targets.classes, targets.labels.counts, with_iou=False)
+    evaluator = LabelEvaluator(targets.classes, targets.labels.counts, with_iou=False)
     return {LABEL: Parts(objective, evaluator, LabelWriter(targets.classes))}
 
 
@@ -23,7 +23,7 @@ TASK = Task(
     model="cnn",
     losses=LabelObjective.losses,
     default_losses=("cross_entropy",),
-    metrics=dict.fromkeys(("accuracy", "f1", "precision", "recall", "top5"), "max"),
+    metrics=dict.fromkeys(("accuracy", "f1", "precision", "recall", "auc", "top5"), "max"),
     raw_metrics=("top5",),
     class_metric="f1",
     # No flips: they turn a "b" into a "d".

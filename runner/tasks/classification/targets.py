@@ -15,6 +15,7 @@ from runner.grid import Window
 from runner.io.raster import Raster
 from runner.support.text import natural_order
 from runner.tasks.classification.objective import TOP
+from runner.tasks.scores import MOST_PER_CLASS_METRICS
 from runner.tasks.shared import label_classes
 from runner.tasks.shared.class_targets import ClassTargets
 
@@ -52,7 +53,11 @@ class LabelTargets(ClassTargets):
 
     @property
     def lacking_metrics(self) -> dict[str, str]:
-        return {} if len(self.classes) > TOP else {"top5": f"it needs over {TOP} classes"}
+        if len(self.classes) <= TOP:
+            return {"top5": f"it needs over {TOP} classes"}
+        if len(self.classes) > MOST_PER_CLASS_METRICS:
+            return {"auc": f"it is kept for up to {MOST_PER_CLASS_METRICS} classes"}
+        return {}
 
     @property
     def fields(self) -> dict[str, Field]:

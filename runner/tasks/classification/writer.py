@@ -31,3 +31,9 @@ class LabelWriter(RowWriter):
 
     def caption(self, target: np.ndarray) -> str:
         return self.names[int(target)]
+
+    def caption_of_prediction(self, predicted: np.ndarray) -> str:
+        return str(self.decode(predicted))
+
+    def in_words(self, activated: np.ndarray) -> str:
+        return f"{self.decode(activated)} ({activated.max():.0%})"

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.support.tensor import Tensor
 from runner.tasks.evaluator import Baseline, Evaluator
+from runner.tasks.image_to_image.critic import PictureCritic
 from runner.tasks.image_to_image.scores import PixelScores, pixel_metrics
 from runner.tasks.image_to_image.similarity import ssim_sums_in_step
 from runner.tasks.shared.values import mean_baseline
@@ -44,3 +45,6 @@ class PictureEvaluator(Evaluator):
         if self.restores and images.shape == shape:
             return Baseline("the input itself", np.where(np.isnan(images), self.mean, images))
         return mean_baseline(self.mean, shape)
+
+    def critic(self) -> PictureCritic:
+        return PictureCritic(self.peak)

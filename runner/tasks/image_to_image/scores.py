@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from runner.support.tensor import Arrays
 from runner.tasks.image_to_image.similarity import ssim_sums
-from runner.tasks.scores import Resampler, Scores, drawn_rows
+from runner.tasks.scores import Resampler, Row, Scores, drawn_rows
 
 
 class PixelScores(Scores):
@@ -35,16 +36,27 @@ class PixelScores(Scores):
         self._sums |= other._sums
         self._similarities |= other._similarities
 
-    def _rows(self) -> np.ndarray:
+    def as_arrays(self) -> Arrays:
+        return {"samples": np.array(list(self._sums)), "sums": self._tallies()}
+
+    def restore(self, arrays: Arrays) -> None:
+        for sample, sums in zip(arrays["samples"].tolist(), arrays["sums"], strict=True):
+            self._sums[sample], self._similarities[sample] = np.split(sums, [3])
+
+    def rows(self) -> dict[int, Row]:
+        by_sample = zip(self._sums, self._tallies(), strict=True)
+        return {sample: {**pixel_metrics(sums[None], self.peak)} for sample, sums in by_sample}
+
+    def _tallies(self) -> np.ndarray:
         """For each sample: its sums, and then those of its similarity."""
         rows = [(*sums, *self._similarities.get(sample, (0, 0))) for sample, sums in self._sums.items()]
         return np.array(rows).reshape(-1, 5)
 
     def metrics(self) -> dict[str, float]:
-        return pixel_metrics(self._rows(), self.peak)
+        return pixel_metrics(self._tallies(), self.peak)
 
     def resampler(self) -> Resampler:
-        rows = self._rows()
+        rows = self._tallies()
         samples = list(self._sums)
         return lambda draws: pixel_metrics(rows[drawn_rows(samples, draws)], self.peak)
 

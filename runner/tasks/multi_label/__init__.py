@@ -24,7 +24,7 @@ TASK = Task(
     losses=LabelSetObjective.losses,
     default_losses=("cross_entropy",),
     # `map` needs no thresholds, which are chosen only once the weights stand.
-    metrics=dict.fromkeys(("map", "f1", "precision", "recall"), "max"),
+    metrics=dict.fromkeys(("map", "f1", "precision", "recall", "auc"), "max"),
     class_metric="f1",
     augment={"shift": 0.08, "brightness": 0.1, "contrast": 0.1},
     own_keys=("data.classes", "data.columns.separator", "train.class_weights", *KEYS_FOR_LABELS),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.tasks.evaluator import Baseline, Evaluator
+from runner.tasks.multi_label.critic import LabelSetCritic
 from runner.tasks.multi_label.scores import LabelSetScores
 from runner.tasks.scores import Scores
 
@@ -31,6 +32,9 @@ class LabelSetEvaluator(Evaluator):
 
     def rows(self, details: dict[str, Any]) -> list[dict[str, Any]]:
         return list(details["per_class"])
+
+    def critic(self) -> LabelSetCritic:
+        return LabelSetCritic(self.names, self.thresholds, self.shares)
 
     def calibration(self, validation: Scores | None) -> dict[str, Any]:
         chosen: Sequence[float] = self.thresholds

@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner.tasks.scores import Resampler, Scores, drawn_rows
+from runner.support.tensor import Arrays
+from runner.tasks.scores import Resampler, Row, Scores, by_class_columns, drawn_rows
+from runner.tasks.scores.auc import Auc
 from runner.tasks.scores.classes import by_class_name, class_rows
 
 UNKNOWN = -1.0  # the target of a class that does not count for a sample
@@ -39,6 +41,17 @@ class LabelSetScores(Scores):
         self._actual |= other._actual
         self._logits |= other._logits
 
+    def as_arrays(self) -> Arrays:
+        return {
+            "samples": np.array(list(self._actual)),
+            "actual": np.array(list(self._actual.values())),
+            "logits": np.array(list(self._logits.values())),
+        }
+
+    def restore(self, arrays: Arrays) -> None:
+        self._actual = dict(zip(arrays["samples"].tolist(), arrays["actual"], strict=True))
+        self._logits = dict(zip(self._actual, arrays["logits"], strict=True))
+
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
         """Which classes each sample has, and their probabilities. Both are samples × classes.
 
@@ -62,16 +75,19 @@ class LabelSetScores(Scores):
         }
 
     def metrics(self) -> dict[str, float]:
-        per_class = self._per_class(*self._arrays())
-        return _means(per_class) | by_class_name("f1", self.names, per_class["f1"], self._watched)
+        actual, chances = self._arrays()
+        per_class = self._per_class(actual, chances)
+        auc = Auc(actual, chances).metrics(np.ones(len(actual)))
+        return _means(per_class) | auc | by_class_name("f1", self.names, per_class["f1"], self._watched)
 
     def resampler(self) -> Resampler:
         actual, chances = self._arrays()
         samples = list(self._actual)
+        auc = Auc(actual, chances)
 
         def metrics_of(draws: np.ndarray) -> dict[str, float]:
             rows = drawn_rows(samples, draws)
-            return _means(self._per_class(actual[rows], chances[rows]))
+            return _means(self._per_class(actual[rows], chances[rows])) | auc.metrics(draws[samples])
 
         return metrics_of
 
@@ -84,6 +100,20 @@ class LabelSetScores(Scores):
         actual, chances = self._arrays()
         wrong = (actual != (chances >= self._thresholds)).sum(axis=1)
         return dict(zip(self._actual, map(float, wrong), strict=True))
+
+    def rows(self) -> dict[int, Row]:
+        names = np.array(self.names)
+        rows: dict[int, Row] = {}
+        for sample, actual, chances in zip(self._actual, *self._arrays(), strict=True):
+            guessed = chances >= self._thresholds
+            either = int(actual.sum() + guessed.sum())
+            rows[sample] = {
+                "f1": 2 * int((actual & guessed).sum()) / either if either else 1.0,
+                "missed": ";".join(names[actual & ~guessed]),
+                "wrong": ";".join(names[guessed & ~actual]),
+                **by_class_columns("probability", self.names, chances),
+            }
+        return rows
 
     def best_thresholds(self) -> list[float]:
         """For each class the one with the best F1. Classes with few samples share the best for all together."""

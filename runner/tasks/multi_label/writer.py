@@ -38,4 +38,7 @@ class LabelSetWriter(RowWriter):
         return ", ".join([*names[target > 0.5], *unknown]) or "none"
 
     def caption_of_prediction(self, predicted: np.ndarray) -> str:
-        return ", ".join(self.decode(sigmoid(predicted))) or "none"
+        return self.in_words(sigmoid(predicted))
+
+    def in_words(self, activated: np.ndarray) -> str:
+        return ", ".join(self.decode(activated)) or "none"

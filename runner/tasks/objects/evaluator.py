@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.support.tensor import Tensor
 from runner.tasks.evaluator import Baseline, Evaluator
+from runner.tasks.objects.critic import ObjectCritic
 from runner.tasks.objects.decoding import IS_ON_OBJECT, condensed
 from runner.tasks.objects.scores import ObjectScores
 from runner.tasks.scores import Scores
@@ -37,6 +38,9 @@ class ObjectEvaluator(Evaluator):
 
     def rows(self, details: dict[str, Any]) -> list[dict[str, Any]]:
         return list(details["per_class"])
+
+    def critic(self) -> ObjectCritic:
+        return ObjectCritic(self.names, self.thresholds)
 
     def calibration(self, validation: Scores | None) -> dict[str, Any]:
         chosen: Sequence[float] = self.thresholds

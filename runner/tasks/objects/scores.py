@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from runner.objects import COUNTED, DIFFICULT, Objects
+from runner.support.tensor import Arrays
 from runner.tasks.objects import decoding
 from runner.tasks.objects.matching import LEAST_IOUS, NEITHER, RIGHT, WRONG, outcomes
-from runner.tasks.scores import Resampler, Scores
+from runner.tasks.scores import Resampler, Row, Scores, by_class_columns
 from runner.tasks.scores.classes import by_class_name, class_rows
 
 USUAL_THRESHOLD = 0.4
@@ -64,6 +65,15 @@ class ObjectScores(Scores):
         self._labelled |= other._labelled
         self._parts += other._parts
 
+    def as_arrays(self) -> Arrays:
+        found = _Found(*map(np.concatenate, zip(*self._parts, strict=True)))
+        labelled = {"numbers": np.array(list(self._labelled)), "labelled": np.array(list(self._labelled.values()))}
+        return labelled | found._asdict()
+
+    def restore(self, arrays: Arrays) -> None:
+        self._labelled = dict(zip(arrays["numbers"].tolist(), arrays["labelled"], strict=True))
+        self._parts = [_Found(*(arrays[name] for name in _Found._fields))]
+
     def _found(self) -> _Found:
         """By class, and the best first. A sample is named by its position among those that were added."""
         found = _Found(*map(np.concatenate, zip(*self._parts, strict=True)))
@@ -117,6 +127,19 @@ class ObjectScores(Scores):
     def by_sample(self) -> dict[int, float]:
         labelled, right, wrong = self._tally(self._found())
         return dict(zip(self._labelled, map(float, (labelled - right + wrong).sum(axis=1)), strict=True))
+
+    def rows(self) -> dict[int, Row]:
+        rows: dict[int, Row] = {}
+        for sample, labelled, right, wrong in zip(self._labelled, *self._tally(self._found()), strict=True):
+            overall = _shares(labelled.sum(), right.sum(), wrong.sum())
+            rows[sample] = {
+                **{name: float(share) for name, share in overall.items()},
+                "labelled": int(labelled.sum()),
+                "missed": int((labelled - right).sum()),
+                "wrong": int(wrong.sum()),
+                **by_class_columns("f1", self.names, _shares(labelled, right, wrong)["f1"]),
+            }
+        return rows
 
     def best_thresholds(self) -> list[float]:
         """For each class the one with the best F1. Classes with few objects share the best for all together."""

@@ -10,7 +10,7 @@ from runner.tasks.task import Parts, Task
 
 def parts(targets: MeasurementTargets) -> dict[str, Parts]:
     objective = ValueObjective(targets.mean, targets.std, (targets.low, targets.high))
-    evaluator = MeasurementEvaluator(targets.names, targets.mean)
+    evaluator = MeasurementEvaluator(targets.names, targets.mean, targets.std)
     return {VALUES: Parts(objective, evaluator, MeasurementWriter(targets.names))}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.tasks.evaluator import Baseline, Evaluator
+from runner.tasks.regression.critic import MeasurementCritic
 from runner.tasks.regression.scores import MeasurementScores
 from runner.tasks.shared.values import mean_baseline
 
@@ -14,6 +15,7 @@ from runner.tasks.shared.values import mean_baseline
 class MeasurementEvaluator(Evaluator):
     names: tuple[str, ...]
     mean: tuple[float, ...]
+    std: tuple[float, ...] = (1.0,)
 
     def scores(self, watched_class: str = "") -> MeasurementScores:
         return MeasurementScores(self.names)
@@ -23,3 +25,6 @@ class MeasurementEvaluator(Evaluator):
 
     def rows(self, details: dict[str, Any]) -> list[dict[str, Any]]:
         return list(details["per_output"])
+
+    def critic(self) -> MeasurementCritic:
+        return MeasurementCritic(self.names, self.std)

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Scores, drawn_rows
+from runner.support.tensor import Arrays
+from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Row, Scores, by_class_columns, drawn_rows
 
 _MOST_POINTS = 500
 
@@ -26,6 +27,12 @@ class MeasurementScores(Scores):
 
     def merge(self, other: Self) -> None:
         self._pairs |= other._pairs
+
+    def as_arrays(self) -> Arrays:
+        return {"samples": np.array(list(self._pairs)), "pairs": self._arrays()}
+
+    def restore(self, arrays: Arrays) -> None:
+        self._pairs = dict(zip(arrays["samples"].tolist(), zip(*arrays["pairs"], strict=True), strict=True))
 
     def _arrays(self) -> np.ndarray:
         """Targets and predictions, each samples × outputs."""
@@ -76,3 +83,14 @@ class MeasurementScores(Scores):
 
     def by_sample(self) -> dict[int, float]:
         return {sample: float(np.abs(predicted - actual).mean()) for sample, (actual, predicted) in self._pairs.items()}
+
+    def rows(self) -> dict[int, Row]:
+        errors = self.by_sample()
+        rows: dict[int, Row] = {}
+        for sample, (actual, predicted) in self._pairs.items():
+            rows[sample] = {
+                "mae": errors[sample],
+                **by_class_columns("label", self.names, actual),
+                **by_class_columns("predicted", self.names, predicted),
+            }
+        return rows

@@ -7,29 +7,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.tasks.scores import Scores
+from runner.tasks.scores import Resampler, Scores
 
 CONFIDENCE = 0.95
 FEWEST_UNITS = 5  # with fewer, the interval would be far too narrow
 _MOST_DRAWS = 1000
 _FEWEST_DRAWS = 200
 _MOST_VALUES_DRAWN = 50_000_000  # keeps a large split to seconds
+Intervals = dict[str, tuple[float, float]]  # by metric
 
 
-def intervals(scores: Scores, units: Sequence[int], outputs: int) -> dict[str, tuple[float, float]]:
-    """By metric. `units` numbers each sample's unit from 0, and a unit's samples are drawn together."""
-    count = max(units) + 1
+def intervals(scores: Scores, units: Sequence[int], outputs: int) -> Intervals:
+    """`units` numbers each sample's unit from 0, and a unit's samples are drawn together."""
     metrics_of = scores.resampler()
-    if metrics_of is None or count < FEWEST_UNITS:
+    if metrics_of is None:
+        return {}
+    return of_statistic(metrics_of, units, max(len(units) * outputs, scores.values_per_draw))
+
+
+def of_statistic(statistic: Resampler, units: Sequence[int], values_per_draw: int) -> Intervals:
+    count = max(units) + 1
+    if count < FEWEST_UNITS:
         return {}
 
     rng = np.random.default_rng(0)
     unit_of = np.array(units)
-    draws = np.clip(_MOST_VALUES_DRAWN // max(len(units) * outputs, scores.values_per_draw), _FEWEST_DRAWS, _MOST_DRAWS)
     values_by_metric = defaultdict(list)
-    for _ in range(draws):
+    for _ in range(np.clip(_MOST_VALUES_DRAWN // values_per_draw, _FEWEST_DRAWS, _MOST_DRAWS)):
         drawn = np.bincount(rng.integers(count, size=count), minlength=count)
-        for name, value in metrics_of(drawn[unit_of]).items():
+        for name, value in statistic(drawn[unit_of]).items():
             values_by_metric[name].append(value)
 
     tail = _tail(count)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from runner.support.tensor import Arrays
 from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Scores
 
 _MOST_CLASSES_IN_A_MATRIX = 500  # it grows with their square
@@ -79,6 +80,12 @@ class ClassScores(Scores):
 
     def merge(self, other: Self) -> None:
         self._entries += other._entries
+
+    def as_arrays(self) -> Arrays:
+        return {"cells": np.array(self._entries, np.int64)}
+
+    def restore(self, arrays: Arrays) -> None:
+        self._entries = array("q", arrays["cells"].tolist())
 
     def _cells(self) -> _Cells:
         return _Cells(*np.array(self._entries, np.int64).reshape(-1, 4).T)

@@ -51,6 +51,32 @@ class Surfaces:
         return points
 
 
+class SurfaceDistances:
+    """Of one volume."""
+
+    metrics = Distances._fields
+
+    def __init__(self, size: Size, spacing: tuple[float, ...], classes: int, first_class: int) -> None:
+        self._labelled = Surfaces(size, first_class)
+        self._predicted = Surfaces(size, first_class)
+        self._spacing = spacing
+        self._classes = classes
+        self._diagonal = math.hypot(*np.multiply(size, spacing))
+
+    def add(self, labelled: np.ndarray, predicted: np.ndarray) -> None:
+        self._labelled.add(labelled)
+        self._predicted.add(predicted)
+
+    def table(self) -> np.ndarray:
+        """Classes × metrics, once all strips are in. NaN for a class that neither has."""
+        labelled = self._labelled.points(self._spacing)
+        predicted = self._predicted.points(self._spacing)
+        table = np.full((self._classes, len(self.metrics)), np.nan)
+        for class_id in labelled | predicted:
+            table[class_id] = distances(labelled.get(class_id), predicted.get(class_id), self._diagonal)
+        return table
+
+
 def _thinned(values: np.ndarray, most: int) -> np.ndarray:
     return values[:: math.ceil(len(values) / most)]
 

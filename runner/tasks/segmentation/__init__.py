@@ -1,8 +1,8 @@
 """`task=segmentation`: one class for each pixel."""
 
 from runner.data.labels.formats.rasters import Masks
+from runner.tasks.segmentation.evaluator import MaskEvaluator
 from runner.tasks.segmentation.objective import MaskObjective
-from runner.tasks.segmentation.scores import MaskEvaluator
 from runner.tasks.segmentation.targets import MASK, MaskTargets
 from runner.tasks.segmentation.writer import MaskWriter
 from runner.tasks.task import Parts, Task

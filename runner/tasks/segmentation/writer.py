@@ -58,7 +58,7 @@ class MaskWriter(RasterWriter):
     def paint(self, target: np.ndarray, over: np.ndarray | None = None) -> np.ndarray:
         painted = told_apart(np.vstack([self._colours(), _IGNORED_COLOUR]))[target]
         if over is not None:
-            painted = _OPACITY * painted + (1 - _OPACITY) * over
+            painted = np.minimum(_OPACITY * painted + (1 - _OPACITY) * over, 1)
         return np.asarray(painted)
 
     def legend(self) -> dict[str, np.ndarray]:

@@ -46,6 +46,12 @@ class ClassEvaluator(Evaluator):
     counts: tuple[int, ...]  # in training
     with_iou: bool
 
+    @property
+    def shares(self) -> np.ndarray:
+        """None is 0."""
+        counts = np.add(self.counts, 1)
+        return np.asarray(counts / counts.sum())
+
     def predicted(self, outputs: Tensor, ops: Any = np) -> Tensor:
         return ops.argmax(outputs, axis=-1)
 

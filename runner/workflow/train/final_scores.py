@@ -143,7 +143,7 @@ class FinalScoring:
     def _score_unchanged(self, assessment: Assessment, split: str, criterion: Criterion | None) -> None:
         """Scoring reads the source files, which are no longer the job's data if they have changed since the check."""
         group = assessment.group
-        grouping = self._job.config.data.split if split == "test" else None
+        grouping = self._job.config.data.split
         ids = self._splits[split].ids
         samples = self._listed(split)
         missing = _union(group.gather(lambda: set(ids).difference(sample.id for sample in samples)))
@@ -160,7 +160,7 @@ class FinalScoring:
                 break
             else:
                 try:
-                    assessment.add(split, samples, criterion, self._progress, grouping)
+                    assessment.add(split, samples, criterion, self._progress, grouping, with_intervals=split == "test")
                 except BadFile:
                     if not self._changed(samples, group):
                         raise

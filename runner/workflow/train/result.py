@@ -39,7 +39,7 @@ def finish(
         job.findings.extend(judged)
         assessment.write(stage, title, job.findings, history)
     folder.write_findings(job.findings)
-    folder.publish(*names.EXPORTS, names.SCORES, names.PICTURES, names.REPORT)
+    folder.publish(*names.EXPORTS, *names.ASSESSMENT)
 
     outcome: dict[str, Any] = {
         "steps": loop_state.step,

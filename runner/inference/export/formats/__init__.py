@@ -9,6 +9,9 @@ from typing import Any
 from runner.findings import JobError, refusal
 from runner.support.tensor import Arrays
 
+INPUTS = ("images", "spacing")  # the second only for volumes
+OUTPUTS = "outputs"
+
 
 class ExportFormat(abc.ABC):
     name: str  # for people

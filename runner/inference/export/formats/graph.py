@@ -12,17 +12,17 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2_as_graph
 
 from runner.inference.export import serving_module
+from runner.inference.export.formats import OUTPUTS
 from runner.inference.export.formats.resize_ops import PLAIN
 from runner.models.network import LONE_IMAGE
 from runner.plan.schema import Plan
 from runner.support.tensor import Tensor
 
-INPUTS = ("images", "spacing")  # the second only for volumes
 _EDITED = "_portable"  # TensorFlow knows each function by its name, and refuses a second version
 
 
 def by_name(outputs: Tensor) -> dict[str, Tensor]:
-    return outputs if isinstance(outputs, dict) else {serving_module.OUTPUTS: outputs}
+    return outputs if isinstance(outputs, dict) else {OUTPUTS: outputs}
 
 
 def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
@@ -48,7 +48,7 @@ def portable(module: Any, plan: Plan, one_by_one: bool) -> Any:
         for name, output in zip(sorted(traced.structured_outputs), outputs, strict=True):
             output.set_shape(traced.structured_outputs[name].shape)
             named[name] = tf.identity(output, name=name)
-        return named if len(named) > 1 else named[serving_module.OUTPUTS]
+        return named if len(named) > 1 else named[OUTPUTS]
 
     return tf.function(imported, autograph=False).get_concrete_function(*specs)
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runner.inference.export.formats import ExportFormat
-from runner.inference.export.serving_module import OUTPUTS
+from runner.inference.export.formats import OUTPUTS, ExportFormat
 from runner.support.tensor import Arrays
 
 ABOUT = "about.json"

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from runner.inference.export.formats import ExportFormat
-from runner.inference.export.formats.graph import INPUTS, by_name
+from runner.inference.export.formats import INPUTS, ExportFormat
+from runner.inference.export.formats.graph import by_name
+from runner.inference.runtimes.onnx_file import OnnxFile
 from runner.support.tensor import Arrays
 
 _OPSET = 17
@@ -48,15 +49,7 @@ class Onnx(ExportFormat):
         path.write_bytes(model.SerializeToString())
 
     def load(self, path: Path) -> Callable[..., Arrays]:
-        runtime = self.library("onnxruntime")
-        runtime.disable_telemetry_events()
-        session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        names = [output.name for output in session.get_outputs()]
-
-        def run(*inputs: np.ndarray) -> Arrays:
-            return dict(zip(names, session.run(None, dict(zip(INPUTS, inputs, strict=False))), strict=True))
-
-        return run
+        return OnnxFile(path)
 
 
 def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> None:
