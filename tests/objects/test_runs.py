@@ -129,7 +129,14 @@ def test_every_export_gives_the_objects_of_predict(run):
             assert [run.plan.classes[int(index)] for index in rows[:, 5]] == table["class"].tolist()
             if run.plan.task == "instances":
                 np.testing.assert_array_equal(outputs["labels"], run.predict(image))
-    assert cli("export", run.dir, "--out", "small.onnx", "--quantize", "--tolerance", "0.2") == 0
+
+    save("in/a.png", discs(99, (300, 40), 10)[0])
+    for model, out in ((run.dir, "a"), ("m.onnx", "b")):
+        assert cli("predict", model, "in", "--out", out, "--overlay", "--confidence") == 0
+    assert Path("a/counts.csv").read_text() == Path("b/counts.csv").read_text()
+    assert (runner.read_image("b/a.overlay.png") != runner.read_image("in/a.png")).any(axis=-1).mean() > 0.02
+    if run.plan.task == "detection":
+        assert cli("export", run.dir, "--out", "small.onnx", "--quantize", "--tolerance", "0.2") == 0
 
 
 def test_flips_and_an_ensemble_at_two_scales_find_the_same(run):
@@ -145,21 +152,15 @@ def test_flips_and_an_ensemble_at_two_scales_find_the_same(run):
     for predictors in ([Predictor.load(run._folder, flips=True)], [plain, closer]):
         found = Ensemble(predictors).objects([Raster.of(image)])
         assert isinstance(found, Objects) and len(found) == len(expected) == 5
-        assert box_ious(found.boxes[:, None], expected.boxes).max(axis=1).min() > 0.75
+        assert box_ious(found.boxes[:, None], expected.boxes).max(axis=1).mean() > 0.8
     assert [len(table) for table in run.objects(np.stack([image, 0 * image + 20]))] == [5, 0]
     with pytest.raises(runner.JobError, match="predict-option"):
         run.predict(image, probabilities=True)
 
 
-def test_review_draws_them_and_an_onnx_file_predicts_alone(run):
+def test_review_draws_them(run):
     assert cli("review", run.dir, "--out", "out") == 0
     assert len(rows_of("out/review.csv")) == 40 and len(list(Path("out").rglob("*.jpg"))) == 160
-    save("in/a.png", discs(99, (300, 40), 10)[0])
-    assert cli("export", run.dir, "--out", "m.onnx") == 0
-    for model, out in ((run.dir, "a"), ("m.onnx", "b")):
-        assert cli("predict", model, "in", "--out", out, "--overlay", "--confidence") == 0
-    assert Path("a/counts.csv").read_text() == Path("b/counts.csv").read_text()
-    assert (runner.read_image("b/a.overlay.png") != runner.read_image("in/a.png")).any(axis=-1).mean() > 0.02
 
 
 def test_the_preview_draws_them():

@@ -118,7 +118,7 @@ def test_objects(kind, labelled, cell):
     found = replace(BOXES, scores=np.full(5, 0.95))
     judgement = OBJECTS.judge(labelled, found)
     assert judgement.kind == kind and cell in judgement.confusion
-    assert (judgement.suspicion > 0.4) == OBJECTS.errors(labelled, found, (80, 200)).any() == bool(kind)
+    assert (judgement.suspicion > 0.25) == OBJECTS.errors(labelled, found, (80, 200)).any() == bool(kind)
 
 
 def test_confidence_is_lowest_at_the_threshold():

@@ -24,7 +24,7 @@ def decoded(maps: Tensor, image_size: Tensor, writer: ObjectWriter) -> dict[str,
     size = tf.shape(maps)[:2]
     boxes = _middles(size) + edges * OUTWARD
 
-    by_pixel = tf.reshape(tf.concat([boxes, scores[:, :, None], classes[:, :, None]], axis=-1), (-1, 6))
+    by_pixel = tf.reshape(tf.concat([boxes, tf.stack([scores, classes], axis=-1)], axis=-1), (-1, 6))
     # The first row is a dummy that is never reported, as runtimes dislike empty tensors.
     dummy = tf.constant([[-2.0, -2.0, -1.0, -1.0, 2.0, 0.0]])
     found = _where(tf.reshape(_are_peaks(scores, edges * OUTWARD), [-1]), by_pixel, dummy)
@@ -65,7 +65,7 @@ def _middles(size: Tensor) -> Tensor:
 
 def _are_peaks(scores: Tensor, offsets: Tensor) -> Tensor:
     """`offsets` are the boxes, each from its own pixel."""
-    framed = tf.pad(tf.concat([offsets, scores[:, :, None]], axis=-1), [[1, 1], [1, 1], [0, 0]])
+    framed = tf.pad(tf.concat([offsets, tf.expand_dims(scores, -1)], axis=-1), [[1, 1], [1, 1], [0, 0]])
     height, width = tf.unstack(tf.shape(scores))
     is_peak = scores >= LEAST_SCORE
     for number, (down, across) in enumerate(NEIGHBOURS):
@@ -122,7 +122,7 @@ def _boxes_of_masks(owners: Tensor, count: Tensor) -> Tensor:
         mask = tf.cast(tf.equal(owners, row), tf.float32)
         left, right = ends(tf.reduce_max(mask, axis=0))
         top, bottom = ends(tf.reduce_max(mask, axis=1))
-        return row + 1, tf.concat([boxes, tf.stack([left, top, right, bottom])[None]], axis=0)
+        return row + 1, tf.concat([boxes, tf.reshape(tf.stack([left, top, right, bottom]), (1, 4))], axis=0)
 
     shapes = (tf.TensorShape(()), tf.TensorShape((None, 4)))
     return tf.while_loop(lambda row, _: row < count, add, (1, tf.zeros((1, 4))), shapes)[1]

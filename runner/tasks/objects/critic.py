@@ -12,10 +12,15 @@ from runner.objects import COUNTED, Objects
 from runner.objects.overlap import box_ious, overlapping_pairs, shared_areas
 from runner.support.text import counted
 from runner.tasks.critic import Critic, Judgement
+from runner.tasks.shared.shifts import Shift
 
 _MATCH = 0.5  # the IoU of two boxes of one object
 _NEAR = 0.2
 _WORTH_SAYING = 0.2
+_OFTEN_SEEN = 0.5  # what one missing or misplaced object counts, as even careful labels have some
+_MOST_SHIFTS = 200
+_MOST_SHIFTED = 100
+_PLAIN = 0.7  # few objects get a sureness above this
 _NONE = -1
 
 
@@ -50,14 +55,18 @@ class ObjectCritic(Critic):
         if not slips:
             return Judgement(0, "", "", 1, classes, confusion)
 
-        # One plain slip is suspect, and so are many small ones among few objects that are right.
+        # One plain slip is suspect, and more so are many among few objects that are right.
         strongest = max(slips, key=lambda slip: slip.evidence)
         share = sum(slip.evidence for slip in slips) / (len(right) + len(slips))
-        suspicion = 1 - (1 - strongest.evidence) * (1 - share)
+        alone = strongest.evidence * (1 if strongest.kind == "another class" else _OFTEN_SEEN)
+        shift = self._shift(target[target.roles == COUNTED], predicted[self._sureness(predicted) >= 0])
+        suspicion = 1 - (1 - alone) * (1 - share) * (1 - shift.explained)
         unmatched = sum((slip.labelled != _NONE) + (slip.found != _NONE) for slip in slips)
         f1 = 2 * len(right) / (2 * len(right) + unmatched)
         if suspicion < _WORTH_SAYING:
             return Judgement(suspicion, "", "", f1, classes, confusion)
+        if shift.explained > 1 / 3:
+            return Judgement(suspicion, "shifted", str(shift), f1, classes, confusion)
         kind = strongest.kind if len(target) else "empty"
         return Judgement(suspicion, kind, self._in_words(strongest, slips, target, predicted), f1, classes, confusion)
 
@@ -67,9 +76,28 @@ class ObjectCritic(Critic):
         room = np.where(found.scores >= thresholds, 1 - thresholds, thresholds)
         return np.asarray((found.scores - thresholds) / np.maximum(room, 1e-6))
 
+    def _shift(self, labelled: Objects, found: Objects) -> Shift:
+        """Of all labels together. Each pair of boxes that overlap proposes one."""
+        boxes = labelled.boxes[:_MOST_SHIFTED]
+        ours, theirs = overlapping_pairs(boxes, found.boxes)
+        if not len(ours):
+            return Shift((0, 0), 0)
+        nearby = found.boxes[np.unique(theirs)]
+        differences = (boxes[ours] - found.boxes[theirs])[:_MOST_SHIFTS]
+        offsets = (differences[:, :2] + differences[:, 2:]) / 2
+
+        def misfit(offset: np.ndarray) -> float:
+            return float((1 - box_ious((boxes - np.tile(offset, 2))[:, None], nearby).max(axis=1)).sum())
+
+        best = min(offsets, key=misfit)
+        before = misfit(np.zeros(2))
+        # One box can always be moved to fit, so that much says nothing.
+        explained = (before - misfit(best)) / (before + 1)
+        return Shift(tuple(best[::-1].round().astype(int).tolist()), max(0.0, explained))
+
     def _compared(self, labelled: Objects, found: Objects) -> tuple[list[int], list[_Slip]]:
         """The rows of the labelled objects that were found, and what is left over."""
-        sureness = self._sureness(found)
+        sureness = np.minimum(self._sureness(found) / _PLAIN, 1).clip(min=-1)
         ours, theirs = overlapping_pairs(labelled.boxes, found.boxes)
         ious = box_ious(labelled.boxes[ours], found.boxes[theirs])
         is_counted = labelled.roles[ours] == COUNTED

@@ -19,7 +19,7 @@ def objects(
     typical_side: float,
     box: float = 2.0,
     mask: float = 0.5,
-    classes: float = 0.5,
+    classes: float = 1.0,
 ) -> Tensor:
     """The score learns the core by the quality focal loss (Li et al., 2020), and the box learns its IoU."""
     # Channel by channel, as the gradient of a slice is as large as the whole.
