@@ -13,7 +13,8 @@ from runner.config.schema import DeviceConfig
 from runner.engine.process_group import ProcessGroup
 from runner.engine.validation import Evaluated, Validation
 from runner.pipeline.source import BatchSource
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support.machine import Cluster
 from runner.support.tensor import Arrays, State, Tensor
 from runner.tasks.objective import Head

@@ -8,7 +8,7 @@ import math
 
 from keras import ops
 
-from runner.plan.schema import Optimizer
+from runner.plan.sections import Optimizer
 from runner.support.tensor import Tensor
 
 _SECOND_DECAY = 0.999

@@ -14,7 +14,7 @@ from runner.data.survey.samples import Surveyed
 from runner.engine.criterion import Criterion
 from runner.engine.process_group import ALONE, ProcessGroup
 from runner.findings import Finding
-from runner.inference import scorer
+from runner.inference import pictured, scorer
 from runner.inference.ensemble import Ensemble
 from runner.inference.outputs.tables import as_table, write_table
 from runner.inference.predictor import Predictor
@@ -123,7 +123,7 @@ class Assessment:
             if not samples:
                 continue
             with contextlib.suppress(BadFile):  # a file that has gone since it was scored costs only a picture
-                examples = scorer.examples(self.predictor, samples, self.options)
+                examples = pictured.examples(self.predictor, samples, self.options)
                 figures[name] = pictures.predictions(examples, plan.main.writer, plan.targets.restores)
 
         images = {name: folder / PICTURES / f"{name}.png" for name in figures}

@@ -12,7 +12,8 @@ from runner.grid import Size, Window, fits_in
 from runner.inference import activations, tiles
 from runner.io.raster import Raster
 from runner.pipeline.examples import read_image
-from runner.plan.schema import Augment, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Augment
 from runner.resampling import resampled_strips
 from runner.runs.folder import SAVED_MODEL, RunFolder
 from runner.support.cache import Cache

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +10,6 @@ import numpy as np
 from keras import ops
 
 from runner import grid
-from runner.data.bands import read_bands
 from runner.data.opener import Opener
 from runner.data.sample import Sample
 from runner.data.spec import IMAGE, Batch, Example, weight_of
@@ -26,7 +24,6 @@ from runner.inference.predictor import Predictor
 from runner.io.raster import ReadOptions
 from runner.pipeline.examples import read_as_it_is, read_example
 from runner.plan.schema import Plan
-from runner.reporting.pictures import Pictured, is_drawn_like_target
 from runner.support.parallel import chunks, in_threads
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays
@@ -34,8 +31,6 @@ from runner.tasks.objects.evaluator import NOTHING
 from runner.tasks.objects.scores import ObjectScores
 
 _MOST_WAITING_OUTPUTS = 2**22  # values for each batch that a thread predicts ahead
-_LARGEST_PICTURED = 1024
-_MOST_VOXELS_PICTURED = 1 << 26
 _SAMPLES_PER_THREAD = 4
 
 
@@ -105,7 +100,7 @@ def score(
     return scored
 
 
-def _members(predictor: Predictor | Ensemble) -> Sequence[Predictor]:
+def members_of(predictor: Predictor | Ensemble) -> Sequence[Predictor]:
     return predictor.predictors if isinstance(predictor, Ensemble) else [predictor]
 
 
@@ -137,7 +132,7 @@ def _score_objects(
                 images, target = opener.open(sample)
                 assert target
                 watch = functools.partial(add_loss, sample) if criterion else None
-                found = find_objects(_members(predictor), images, sample.window or images[0].whole, watch)
+                found = find_objects(members_of(predictor), images, sample.window or images[0].whole, watch)
                 labelled = targets.objects(sample, target)
                 scored.model.scores.add_objects(first_number + number, labelled, found)
                 scored.baseline.scores.add_objects(first_number + number, labelled, found[:0])
@@ -145,7 +140,7 @@ def _score_objects(
 
     groups = list(chunks(range(len(samples)), _SAMPLES_PER_THREAD))
     # Threads that predict at the same time fill the batches of several devices.
-    parts = in_threads(score_some, groups, mostly_waits=_members(predictor)[0].is_on_devices)
+    parts = in_threads(score_some, groups, mostly_waits=members_of(predictor)[0].is_on_devices)
     nothing = Scored(MetricAccumulator(plan), MetricAccumulator(plan), NOTHING)
     return functools.reduce(Scored.merged, progress.track("score", parts, len(groups)), nothing)
 
@@ -213,7 +208,7 @@ def _parts(predictor: Predictor, samples: Sequence[Surveyed], options: ReadOptio
                 yield _Part(numbers, batch, predictor.batch(batch[IMAGE]) if outputs is None else outputs)
                 continue
             surveyed = samples[numbers[0]]
-            for example, of_strip in _strips(predictor, surveyed, opener, surveyed.size):
+            for example, of_strip in strips_of(predictor, surveyed, opener, surveyed.size):
                 yield _Part(numbers, _as_batch([example]), of_strip[None])
 
 
@@ -221,11 +216,11 @@ def _one_by_one(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], op
     """Each run reads its own bands at its own size, and each volume has its own spacing."""
     with Opener(options) as opener:
         for number, surveyed in enumerate(samples):
-            for example, outputs in _strips(predictor, surveyed, opener, surveyed.size):
+            for example, outputs in strips_of(predictor, surveyed, opener, surveyed.size):
                 yield _Part([number], _as_batch([example]), outputs[None])
 
 
-def _strips(
+def strips_of(
     predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opener, size: grid.Size
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """Of the sample's corner of this size."""
@@ -233,60 +228,3 @@ def _strips(
     rasters = opener.open(sample)
     for window, outputs in predictor.outputs(rasters[0], Window.whole(size).within(sample.window)):
         yield read_as_it_is(sample, rasters, window, predictor.plan), outputs
-
-
-def examples(predictor: Predictor | Ensemble, samples: Sequence[Surveyed], options: ReadOptions) -> list[Pictured]:
-    pictured = _pictured_objects if predictor.plan.finds_objects else _pictured
-    with Opener(options) as opener:
-        return [pictured(predictor, surveyed, opener) for surveyed in samples]
-
-
-def _pictured_objects(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opener) -> Pictured:
-    plan = predictor.plan
-    targets, writer = targets_and_writer(plan)
-    images, target = opener.open(surveyed.sample)
-    assert target
-    shown = Window.whole(surveyed.size)
-    if plan.geometry.keeps_scale:
-        shown = Window.whole([min(side, round(_LARGEST_PICTURED / plan.geometry.zoom)) for side in surveyed.size])
-    area = shown.within(surveyed.sample.window)
-    image = read_bands(images, area, plan.bands)
-    labelled = targets.objects(surveyed.sample, target).seen_through(shown)
-    found = writer.reported(find_objects(_members(predictor), images, area))
-    return Pictured(surveyed.id, image[..., plan.bands.rgb] if plan.bands.rgb else image, labelled, found)
-
-
-def _pictured(predictor: Predictor | Ensemble, surveyed: Surveyed, opener: Opener) -> Pictured:
-    """Of a large scene, the top left corner."""
-    plan = predictor.plan
-    spec = plan.example
-    size = surveyed.size
-    if plan.has_volumes and plan.dense:
-        size = _shown_part(size)
-    elif plan.dense and not predictor.takes_whole(size):
-        size = tuple(min(side, _LARGEST_PICTURED) for side in size)
-
-    images = []
-    targets = []
-    predictions = []
-    for example, outputs in _strips(predictor, surveyed, opener, size):
-        images.append(example[IMAGE])
-        targets.append(example[spec.main])
-        predictions.append(plan.main.evaluator.predicted(spec.split_outputs(outputs)[spec.main]))
-
-    image = _joined(images)
-    target = _joined(targets)
-    predicted = _joined(predictions)
-    if plan.bands.rgb and not is_drawn_like_target(image, target, plan.targets.restores):
-        image = image[..., plan.bands.rgb]
-    return Pictured(surveyed.id, image, target, predicted).as_plane(surveyed.spacing)
-
-
-def _shown_part(size: grid.Size) -> grid.Size:
-    while math.prod(size) > _MOST_VOXELS_PICTURED:
-        size = tuple(side // 2 if side == max(size) else side for side in size)
-    return size
-
-
-def _joined(strips: list[np.ndarray]) -> np.ndarray:
-    return strips[0] if len(strips) == 1 else np.concatenate(strips)

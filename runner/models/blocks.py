@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from runner.grid import Size
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support.tensor import Tensor
 
 _WIDEST = 512

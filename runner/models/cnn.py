@@ -5,7 +5,7 @@ from keras import layers
 from runner.models import blocks
 from runner.models.decoders.pyramid import encode, from_scratch
 from runner.models.encoders.contract import dropping_path
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 
 _SMALL_IMAGE = 64
 _TOKEN_DROPOUT = 0.2

@@ -4,7 +4,7 @@ import keras
 from keras import layers, ops
 
 from runner.models import blocks
-from runner.plan.schema import NEIGHBOURING_SLICES, Model
+from runner.plan.sections import NEIGHBOURING_SLICES, Model
 from runner.support.tensor import Tensor
 
 _WIDEST = 320

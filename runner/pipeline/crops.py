@@ -13,7 +13,8 @@ from runner.data.survey.samples import Surveyed
 from runner.findings import refusal
 from runner.grid import Point, Size, Window, as_size, cells, rounded_up, smaller_sides
 from runner.pipeline.examples import read_example
-from runner.plan.schema import Draft, Geometry
+from runner.plan.schema import Draft
+from runner.plan.sections import Geometry
 
 # Below these shares of labelled pixels, crops keep to one of them. Small crops would then miss most of a tile.
 _SPARSE = 0.75

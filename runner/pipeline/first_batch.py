@@ -16,7 +16,8 @@ from runner.pipeline.record_source import RecordSource
 from runner.pipeline.share import WHOLE
 from runner.pipeline.stream.shards import ShardIndex, index_name
 from runner.pipeline.stream.source import StreamSource
-from runner.plan.schema import Placement, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Placement
 from runner.support.cache import Cache
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays

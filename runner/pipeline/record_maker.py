@@ -16,7 +16,8 @@ from runner.pipeline import resizer
 from runner.pipeline.crops import Crop
 from runner.pipeline.examples import read_example
 from runner.pipeline.records import Column, stored_target
-from runner.plan.schema import Draft, Geometry
+from runner.plan.schema import Draft
+from runner.plan.sections import Geometry
 from runner.support.tensor import Arrays
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from runner.grid import Size, middle_sides
-from runner.plan.schema import ZOOM_STEPS, Geometry
+from runner.plan.sections import ZOOM_STEPS, Geometry
 from runner.support.tensor import Tensor
 
 NAN = float("nan")

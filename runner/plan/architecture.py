@@ -19,7 +19,8 @@ from runner.plan.inputs import Inputs
 from runner.plan.object_recipe import ObjectRecipe
 from runner.plan.pixel_recipe import FINE_STRIDE, PixelRecipe
 from runner.plan.recipe import Recipe, median_size
-from runner.plan.schema import Device, Model, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Device, Model
 from runner.plan.volume_recipe import VolumeRecipe, VoxelRecipe, WholeVolumeRecipe, levels
 from runner.tasks import task_named
 from runner.tasks.objects.targets import ObjectTargets

@@ -6,7 +6,8 @@ from runner.grid import size_text
 from runner.plan import stream
 from runner.plan.image_recipe import are_large
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Augment, Geometry, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Augment, Geometry
 from runner.plan.summary import DataSummary
 from runner.tasks import task_named
 

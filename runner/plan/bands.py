@@ -13,7 +13,8 @@ from runner.data.survey.samples import Surveyed
 from runner.findings import Findings, choose_from, refusal
 from runner.io.raster import opaque_value
 from runner.plan.encoder_spec import IMAGENET_MEAN, IMAGENET_STD, Colours
-from runner.plan.schema import Reasons, Scaling
+from runner.plan.schema import Reasons
+from runner.plan.sections import Scaling
 
 _LEAST_CONTRAST = 0.25  # as a share of that of photos
 _COLOUR_NAMES = (

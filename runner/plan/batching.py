@@ -6,7 +6,8 @@ from typing import NamedTuple
 from runner.config.schema import JobConfig
 from runner.findings import Findings
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Device, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Device
 from runner.support.text import counted
 
 MOST_SAMPLES_PER_EPOCH = 50_000_000  # an epoch's order is held in memory, at some 50 bytes for each

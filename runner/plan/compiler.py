@@ -19,7 +19,8 @@ from runner.plan.geometry import plan_geometry
 from runner.plan.inputs import plan_inputs
 from runner.plan.optimizer import plan_optimizer
 from runner.plan.recipe import median_size, preset_for
-from runner.plan.schema import Device, Draft, Geometry, Goal, Plan, Reasons
+from runner.plan.schema import Draft, Plan, Reasons
+from runner.plan.sections import Device, Geometry, Goal
 from runner.plan.stream import plan_stream
 from runner.plan.summary import DataSummary
 from runner.support import usercode

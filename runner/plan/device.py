@@ -5,7 +5,8 @@ from typing import Any
 
 from runner.config.schema import DeviceConfig, JobConfig
 from runner.findings import Findings, JobError, refusal
-from runner.plan.schema import Device, Placement, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Device, Placement
 from runner.support import accelerators
 from runner.support.machine import Machine
 

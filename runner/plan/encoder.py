@@ -7,7 +7,8 @@ from runner.config.schema import JobConfig
 from runner.plan import recipe
 from runner.plan.encoder_spec import EncoderSpec
 from runner.plan.image_recipe import ENLARGED_TOKENS
-from runner.plan.schema import Device, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Device
 from runner.plan.summary import DataSummary
 from runner.tasks import task_named
 

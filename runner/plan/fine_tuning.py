@@ -6,7 +6,7 @@ from runner.config.schema import JobConfig
 from runner.plan.batching import Batching
 from runner.plan.evidence import Evidence
 from runner.plan.recipe import Recipe, settling_epochs
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.plan.summary import DataSummary
 from runner.tasks import task_named
 

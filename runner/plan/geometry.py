@@ -10,7 +10,8 @@ from runner.findings import Findings, refusal
 from runner.grid import Size, fits_in, size_text
 from runner.plan.image_recipe import are_better_cropped
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Geometry, Reasons, zoomed
+from runner.plan.schema import Reasons
+from runner.plan.sections import Geometry, zoomed
 
 _MOST_DISTORTION = 1.5
 _MOST_INPUT_PIXELS = 8192**2  # one layer's activations are then gigabytes

@@ -8,7 +8,8 @@ from runner.findings import Findings, JobError
 from runner.plan.bands import are_bytes_like_a_photos, choose_normalization, scaling_from
 from runner.plan.evidence import Evidence
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Geometry, Plan, Reasons, Scaling
+from runner.plan.schema import Plan, Reasons
+from runner.plan.sections import Geometry, Scaling
 from runner.plan.transforms import plan_transforms
 from runner.plan.volumes import normalizes_by_volume
 from runner.transforms.base import Signal

@@ -9,7 +9,7 @@ from runner.config.schema import DataConfig
 from runner.grid import Size, cell_counts, fits_in, rounded_up, smaller_sides
 from runner.plan.pixel_recipe import PixelRecipe
 from runner.plan.recipe import PRESETS, InputSize, affords, median_size
-from runner.plan.schema import ZOOM_STEPS, zoomed
+from runner.plan.sections import ZOOM_STEPS, zoomed
 from runner.tasks.objects.sizes import ObjectSizes
 
 # In the model's pixels.

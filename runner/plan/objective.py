@@ -6,7 +6,8 @@ from typing import Any
 from runner.config.schema import Component, JobConfig
 from runner.findings import Findings, choose_from, refusal
 from runner.migrations.jobs import current_name
-from runner.plan.schema import Goal, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Goal
 from runner.support import usercode
 from runner.tasks import TASKS, task_named
 from runner.tasks.shared.loss_arguments import LOSS_ARGUMENTS, Range

@@ -3,7 +3,8 @@
 from runner.config.schema import JobConfig
 from runner.models import FAMILIES
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Model, Optimizer, Reasons
+from runner.plan.schema import Reasons
+from runner.plan.sections import Model, Optimizer
 
 _LAYER_DECAY = 0.8
 

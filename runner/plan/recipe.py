@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from runner.config.schema.training import AugmentConfig
 from runner.grid import Size
-from runner.plan.schema import Device, Geometry
+from runner.plan.sections import Device, Geometry
 
 
 class Length(NamedTuple):

@@ -6,7 +6,8 @@ import statistics
 from runner.config.schema import JobConfig
 from runner.findings import Findings
 from runner.plan.recipe import Recipe
-from runner.plan.schema import Augment, Geometry, Reasons, Stream
+from runner.plan.schema import Reasons
+from runner.plan.sections import Augment, Geometry, Stream
 from runner.plan.summary import DataSummary
 from runner.support import storage
 from runner.support.text import readable_bytes

@@ -21,7 +21,8 @@ from runner.plan import volumes
 from runner.plan.bands import plan_bands
 from runner.plan.orientation import orientation_of
 from runner.plan.recipe import Orientation
-from runner.plan.schema import Reasons, Spacing, at_spacing
+from runner.plan.schema import Reasons
+from runner.plan.sections import Spacing, at_spacing
 from runner.support import storage
 from runner.support.frozen import Frozen
 from runner.tasks import task_named

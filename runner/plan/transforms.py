@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from runner.config.schema import Component
 from runner.findings import Findings, choose_from, refusal
-from runner.plan.schema import Geometry
+from runner.plan.sections import Geometry
 from runner.support import usercode
 from runner.transforms import TRANSFORMS, filters, values
 from runner.transforms.base import Signal, Transform

@@ -12,7 +12,7 @@ from runner.grid import Size, as_size
 from runner.plan.image_recipe import ImageRecipe
 from runner.plan.pixel_recipe import PixelRecipe
 from runner.plan.recipe import PRESETS, InputSize, Length, Orientation, Recipe, median_size
-from runner.plan.schema import Spacing
+from runner.plan.sections import Spacing
 
 _VOXELS = {"cpu": 2**16, "gpu": 128**3, "tpu": 128**3}  # in one sample
 _VOXELS_BY_SLICES = {"cpu": 4 * 160**2, "gpu": 8 * 256**2, "tpu": 8 * 256**2}

@@ -12,7 +12,8 @@ from runner.data.opener import Opener
 from runner.data.survey.layers import pooled_stats
 from runner.data.survey.samples import Surveyed, read_options
 from runner.findings import Findings, refusal
-from runner.plan.schema import Reasons, Spacing
+from runner.plan.schema import Reasons
+from runner.plan.sections import Spacing
 from runner.support.text import counted
 from runner.tasks import task_named
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runner.config.schema import JobConfig
 from runner.engine.contract import Engine
 from runner.findings import Findings
-from runner.plan.schema import Placement, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Placement
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays
 

@@ -61,9 +61,9 @@ class Ranker:
                 rasters = opener.open(sample)
                 own = seen.read(sample, rasters, self.plan, is_labelled=True)
                 predicted = seen.predict(sample, rasters[0], judges)
-                if second_opinion and not is_held_out:
-                    predicted = second_opinion.corrected(sample, rasters[0], predicted)
-                    judged_by = PROBE
+                if second_opinion:
+                    predicted = second_opinion.corrected(sample, rasters[0], predicted, is_held_out)
+                    judged_by = HELD_OUT if is_held_out else PROBE
             judgement = self.critic.judge(own.target, predicted)
             return self._entry(number, sample.id, split, judgement, judged_by, own._replace(predicted=predicted))
 

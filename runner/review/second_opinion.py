@@ -67,13 +67,19 @@ class SecondOpinion:
             return None
         return cls(features, Probe(x, y, fold_of_row, plan.main.objective.activation), folds)
 
-    def corrected(self, sample: Sample, rasters: Sequence[Raster], predicted: np.ndarray) -> np.ndarray:
-        """For a label, the probe's prediction. It is too coarse for a mask, where it counts as much as the run's."""
+    def corrected(
+        self, sample: Sample, rasters: Sequence[Raster], predicted: np.ndarray, is_held_out: bool
+    ) -> np.ndarray:
+        """The mean of the run's prediction and the probe's, so that all splits are judged alike.
+
+        A label that the run has seen goes by the probe alone, which for a mask would be too coarse.
+        """
         area = sample.window or rasters[0].whole
         fold = self._folds[sample.id]
         parts = self._features.parts(rasters, area)
         if predicted.ndim == 1:
-            return self._probe(next(parts)[1], fold)
+            by_probe = self._probe(next(parts)[1], fold)
+            return (by_probe + predicted) / 2 if is_held_out else by_probe
         result = predicted.copy()
         for window, tokens in parts:
             place = _scaled(window, area.size, predicted.shape[:-1])

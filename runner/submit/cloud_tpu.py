@@ -10,7 +10,7 @@ from typing import Any
 from runner.config.schema import JobConfig
 from runner.config.schema.submit import SubmitConfig
 from runner.findings import Findings, JobError
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.runs import logs
 from runner.runs.logs import Log
 from runner.submit import renderer, settings

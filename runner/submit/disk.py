@@ -8,7 +8,7 @@ from runner.config.schema import JobConfig
 from runner.data.listing import files_at
 from runner.io import mirror, tfrecord
 from runner.pipeline.sizes import all_prepared_bytes
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support import storage
 from runner.support.text import readable_bytes
 from runner.workflow.check import Checked

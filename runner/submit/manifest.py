@@ -6,7 +6,7 @@ import re
 
 from runner.config.schema.submit import SubmitConfig
 from runner.findings import refusal
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.submit import renderer, settings
 from runner.submit.record import JOB, SWEEP, Allocation
 from runner.submit.staged_files import staged_files

@@ -9,7 +9,7 @@ from runner.findings import Findings, JobError, refusal
 from runner.models.encoders.published import find_encoder
 from runner.plan import recipe
 from runner.plan.device import plan_device
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.runs.folder import RESULT, RunFolder
 from runner.submit import reach, record, settings, submitter
 from runner.submit.staged_files import stage_config

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.submit import settings
 from runner.submit.target import DECLARED, Amount
 from runner.support import accelerators

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from runner.config.schema import JobConfig
 from runner.config.schema.submit import SubmitConfig
 from runner.findings import Findings, refusal
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.submit.disk import DiskNeed
 from runner.support import accelerators
 from runner.support.credentials import scrub

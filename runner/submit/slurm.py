@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from runner.config.schema import JobConfig
 from runner.findings import Findings, JobError, refusal
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.runs import logs
 from runner.runs.logs import Log
 from runner.submit import renderer, settings

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from runner.config.schema import JobConfig
 from runner.config.schema.submit import SubmitConfig
 from runner.findings import Findings
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.runs.logs import Log
 from runner.submit.programs import Command
 from runner.submit.record import JOB, SWEEP, Allocation, Submission

@@ -19,7 +19,8 @@ from runner.pipeline.sizes import all_prepared_bytes
 from runner.plan.compiler import Outline, complete_plan, draft_plan, outline_plan
 from runner.plan.encoder import choose_encoder
 from runner.plan.evidence import Evidence
-from runner.plan.schema import Device, Draft, Plan
+from runner.plan.schema import Draft, Plan
+from runner.plan.sections import Device
 from runner.preflight import load_compiler
 from runner.preflight.contract import Compiled
 from runner.preflight.prerequisites import check_prerequisites

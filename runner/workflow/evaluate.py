@@ -14,7 +14,8 @@ from runner.data.survey.samples import Surveyed, read_options
 from runner.discovery.account.usage import data_locations
 from runner.findings import Findings, JobError, refusal
 from runner.inference.ensemble import Ensemble
-from runner.plan.schema import Plan, at_spacing
+from runner.plan.schema import Plan
+from runner.plan.sections import at_spacing
 from runner.runs import relocation
 from runner.runs.folder import ASSESSMENT, EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
 from runner.runs.overlap import copies_among, related_to_training, same_images

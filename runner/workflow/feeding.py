@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from runner.plan.schema import Device, Draft
+from runner.plan.schema import Draft
+from runner.plan.sections import Device
 from runner.plan.summary import DataSummary
 from runner.support.accelerators import THREADS_PER_CORE, gpu_type, tpu_type
 from runner.support.text import counted

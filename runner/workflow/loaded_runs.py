@@ -13,7 +13,7 @@ from runner.engine.tensorflow.devices import share_gpus
 from runner.findings import Findings, JobError, cause, refusal
 from runner.inference.device_predictor import DevicePredictor
 from runner.inference.predictor import Predictor
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.runs.folder import KERAS_MODEL, RunFolder
 from runner.support import storage
 from runner.support.machine import Cluster, inspect_machine

@@ -3,7 +3,8 @@
 from runner.config.schema import DeviceConfig
 from runner.engine.tensorflow import tpu_setup
 from runner.findings import refusal
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support import hardware
 from runner.support.environment import import_frameworks, installed_version
 from runner.support.machine import Machine

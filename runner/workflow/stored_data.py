@@ -40,7 +40,9 @@ def stored_split(folder: RunFolder, name: str, progress: Progress) -> tuple[Plan
 def stored_splits(folder: RunFolder, findings: Findings, progress: Progress) -> tuple[Plan, dict[str, list[Surveyed]]]:
     """All that are still there, as they are now: labels may have been mended, and samples deleted."""
     plan = folder.finished_plan()
-    listed = take_inventory(scoring_request(stored_config(folder), plan, findings), progress).samples
+    of_reading = Findings()
+    listed = take_inventory(scoring_request(stored_config(folder), plan, of_reading), progress).samples
+    findings.extend(finding for finding in of_reading if finding.severity == "error")  # the check has said the rest
     by_id = {sample.id: sample for sample in listed}
     ids = {name: list(folder.split(name)) for name in SPLITS}
     splits = {name: [by_id[sample_id] for sample_id in own if sample_id in by_id] for name, own in ids.items()}

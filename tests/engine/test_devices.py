@@ -64,7 +64,7 @@ def test_a_pod_can_be_joined_after_a_trial_step_and_past_a_proxy():
 def test_a_pod_whose_hosts_do_not_answer_is_refused_by_their_names():
     script = """import runner
 from runner.engine.tensorflow import devices
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 devices.SECONDS_TO_REACH_POD = 1
 try:
     devices._tpu_strategy(None, "grpc://127.0.0.1:8470")

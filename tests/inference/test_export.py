@@ -146,7 +146,7 @@ def test_the_runtimes_resize_as_tensorflow_does_to_the_last_bit(kind):
 
     from runner.inference.export.formats.resize_ops import PLAIN
     from runner.pipeline.resizer import USUAL
-    from runner.plan.schema import Geometry
+    from runner.plan.sections import Geometry
 
     def fitted(resizer, images):
         geometry = Geometry(size=(23, 32), fit="letterbox", record=(23, 32))

@@ -25,7 +25,7 @@ from runner.data.labels.drawn import run_length
 from runner.grid import Window
 from runner.inference import tiles
 from runner.inference.predictor import Predictor
-from runner.plan.schema import Augment
+from runner.plan.sections import Augment
 from tests.processes import started, wait_for_server
 from tests.support import TINY, free_port, quick, real_data, result_of, save, scene, write_classes, write_pairs
 

@@ -6,7 +6,7 @@ from runner.config.schema import DataConfig
 from runner.findings import Findings
 from runner.plan.geometry import plan_geometry
 from runner.plan.object_recipe import ObjectRecipe
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.tasks.objects.sizes import ObjectSizes
 from tests.objects.scenes import write_numbered
 from tests.support import TINY, finding, quick, refused

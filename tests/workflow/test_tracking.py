@@ -13,7 +13,7 @@ import pytest
 
 import runner
 from runner.cli.main import run as run_command
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support import storage
 from runner.tracking import live, mirror
 from tests.processes import started, wait_for_server

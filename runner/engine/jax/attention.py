@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.accelerators import FIRST_FUSED_ATTENTION_CAPABILITY
 from runner.support.tensor import Tensor
 

@@ -11,7 +11,8 @@ from runner.engine.jax import attention
 from runner.engine.jax.devices import host
 from runner.engine.jax.final_activation import head_of
 from runner.engine.step import TrainStep
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support.tensor import State, Tensor
 from runner.tasks.objective import Head
 

@@ -13,7 +13,8 @@ from runner.engine.jax.process_group import MeshGroup
 from runner.engine.jax.programs import mesh_of
 from runner.findings import cause, refusal
 from runner.models.seeds import seeded
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support import environment, hardware
 from runner.support.machine import Cluster
 from runner.support.text import counted

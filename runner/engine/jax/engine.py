@@ -20,7 +20,8 @@ from runner.engine.jax.trainer import JaxTrainer
 from runner.engine.process_group import ProcessGroup
 from runner.engine.step import TrainStep
 from runner.pipeline.share import Share
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support.machine import Cluster
 from runner.support.tensor import Tensor
 

@@ -18,7 +18,7 @@ from runner.engine.step import TrainStep
 from runner.engine.validation import Evaluated
 from runner.pipeline.share import Share
 from runner.pipeline.source import BatchSource
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.tensor import Arrays
 
 

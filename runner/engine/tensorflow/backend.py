@@ -13,7 +13,8 @@ from runner.engine.tensorflow.fused_norm import fusing
 from runner.engine.tensorflow.volume_kernels import by_planes
 from runner.models.network import all_layers, call_on_cpu
 from runner.pipeline.placement import crossing_layout
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support.tensor import State, Tensor
 from runner.tasks.objective import Head
 

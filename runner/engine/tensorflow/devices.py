@@ -17,7 +17,8 @@ from runner.engine.contract import AlreadyStarted
 from runner.engine.tensorflow.tpu_setup import tpu_name
 from runner.findings import JobError, cause, refusal
 from runner.models.seeds import seeded
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support import environment
 from runner.support.machine import Cluster
 from runner.support.text import counted

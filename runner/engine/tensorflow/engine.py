@@ -17,7 +17,8 @@ from runner.engine.tensorflow.process_group import StrategyGroup
 from runner.engine.tensorflow.trainer import StrategyTrainer
 from runner.pipeline.preprocess import preprocess
 from runner.pipeline.tokens import Tokenizer
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.support.machine import Cluster
 
 

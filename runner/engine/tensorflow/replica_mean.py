@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.tensor import Tensor
 
 _FIRST_KEY = 2**30  # far from those that the strategy hands out

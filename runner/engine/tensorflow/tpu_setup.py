@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.engine import INSTALL_TPU
 from runner.findings import refusal
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.environment import set_default
 from runner.support.hardware import has_tpu_chips
 

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper
 
 from runner.models.encoders.transformer_config import SECOND_STEM, STEM, blocks_read
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support.tensor import Arrays
 
 INPUT = "patches"

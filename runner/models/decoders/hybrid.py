@@ -8,7 +8,7 @@ import math
 from keras import layers
 
 from runner.models import blocks
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 
 _TOKEN_DROPOUT = 0.1
 _FROZEN_TOKEN_DROPOUT = 0.5  # those tokens are the same in every epoch, and would be learnt by heart

@@ -5,7 +5,7 @@ from keras import layers
 
 from runner.models.blocks import Tensor, convolve, width
 from runner.models.encoders.contract import load_encoder
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 
 
 def encode(x: Tensor, model: Model, tokens: Tensor | None) -> list[Tensor]:

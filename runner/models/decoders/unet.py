@@ -4,7 +4,7 @@ from keras import layers
 
 from runner.models import blocks
 from runner.models.decoders.pyramid import encode
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 
 
 def build(inputs: blocks.Tensor, outputs: int, model: Model, tokens: blocks.Tensor | None = None) -> blocks.Tensor:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from runner.findings import cause, refusal
 from runner.models import FAMILIES
 from runner.models.encoders.published import architecture_of, folder_of, read_architecture
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support.tensor import Tensor
 
 LayerWeights = Iterator[tuple[str, list[np.ndarray]]]  # a layer's name, and its weights in Keras's order

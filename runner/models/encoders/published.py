@@ -13,7 +13,7 @@ from runner.models.encoders.resnet_config import ResNetConfig, read_resnet_confi
 from runner.models.encoders.transformer_config import TransformerConfig, read_transformer_config
 from runner.plan.encoder import FROM_SCRATCH, Pretrained
 from runner.plan.encoder_spec import EncoderSpec
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support import hub, storage
 from runner.support.environment import default_cache_dir
 

@@ -16,7 +16,7 @@ from runner.models.encoders.resnet_weights import read_weights
 from runner.models.encoders.stem import adapt_stem, for_standardised_input, with_colours_at
 from runner.models.seeds import seeded
 from runner.plan.encoder_spec import EncoderSpec
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support.tensor import Tensor
 
 _ALL_LEVELS = 5

@@ -15,7 +15,7 @@ from runner.models.encoders.transformer_config import SECOND_STEM, TransformerCo
 from runner.models.encoders.transformer_weights import TransformerWeights
 from runner.models.weights import variable_names
 from runner.plan.encoder_spec import EncoderSpec
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 from runner.support.tensor import Tensor
 
 _COLOURS = 3

@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal, NamedTuple
 
 from runner.plan.encoder_spec import EncoderSpec
-from runner.plan.schema import Model
+from runner.plan.sections import Model
 
 STEM = "stem"
 SECOND_STEM = "second_stem"  # for a second set of bands

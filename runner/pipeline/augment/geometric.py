@@ -15,7 +15,8 @@ from runner.pipeline.augment import box_edges, warps
 from runner.pipeline.augment.draw_table import BENDING_DRAWS, Draws
 from runner.pipeline.augment.planes import in_each_plane
 from runner.pipeline.ops import Ops
-from runner.plan.schema import Augment, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Augment
 from runner.support.tensor import Tensor
 
 CORNERS = "corners"  # in a training batch: batch × a `CornerRange`

@@ -9,7 +9,8 @@ from runner.data.spec import Batch
 from runner.pipeline.augment.draw_table import COLOR_DRAWS, Draws, seed_from, signed
 from runner.pipeline.augment.planes import in_each_plane
 from runner.pipeline.ops import Ops
-from runner.plan.schema import Augment, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Augment
 from runner.support.tensor import Tensor
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from runner.grid import Size
 from runner.pipeline.augment.draw_table import KNOTS, Draws, signed
 from runner.pipeline.ops import Ops
-from runner.plan.schema import Augment
+from runner.plan.sections import Augment
 from runner.support.tensor import Tensor
 
 Places = tuple[Tensor, Tensor]  # the row and the column that each pixel comes from: batch × rows × columns

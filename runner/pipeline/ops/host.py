@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.environment import quiet_native_logs
 from runner.support.tensor import Tensor
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from runner.plan.schema import Device
+from runner.plan.sections import Device
 from runner.support.tensor import Tensor
 
 BROADCASTS_OVER_ROWS = False

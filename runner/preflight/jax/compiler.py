@@ -11,7 +11,8 @@ from runner.config.schema import JobConfig
 from runner.engine.jax import devices, programs
 from runner.engine.step import TrainStep
 from runner.findings import Finding, Findings, JobError, refusal
-from runner.plan.schema import Device, Plan
+from runner.plan.schema import Plan
+from runner.plan.sections import Device
 from runner.preflight import planned_trial
 from runner.preflight.contract import BatchReader, Compiled, StepCompiler
 from runner.preflight.jax.offline import compile_for_tpu

@@ -16,7 +16,7 @@ from runner.tasks.shared.shifts import Shift
 
 _MATCH = 0.5  # the IoU of two boxes of one object
 _NEAR = 0.2
-_WORTH_SAYING = 0.2
+_WORTH_SAYING = 0.3
 _OFTEN_SEEN = 0.5  # what one missing or misplaced object counts, as even careful labels have some
 _MOST_SHIFTS = 200
 _MOST_SHIFTED = 100

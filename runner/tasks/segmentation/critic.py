@@ -12,7 +12,7 @@ from runner.tasks.shared.shifts import Shift, best_shift, thinning_step
 
 _SMALL_REGION = 0.02  # of the pixels; a model misses such regions even where the label is right
 _NOISE = 0.01  # of the pixels
-_WORTH_SAYING = 0.15
+_WORTH_SAYING = 0.4
 _LEAST_IN_A_CELL = 0.001  # of the pixels, for a sample to be found under that cell of the confusion matrix
 
 
@@ -51,7 +51,7 @@ class MaskCritic(Critic):
         row, column = divmod(int(evidence.argmax()), len(present))
 
         shift = self._shift(target, predicted)
-        if shift.explained > evidence.max() / 2 and shift.explained > _WORTH_SAYING:
+        if shift.explained > max(evidence.max(), _WORTH_SAYING) / 2:
             kind, reason = "shifted", str(shift)
         elif evidence.max() > _WORTH_SAYING:
             is_empty = bool((labels == 0).all())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from runner.pipeline import resizer
-from runner.plan.schema import Geometry
+from runner.plan.sections import Geometry
 from runner.support.tensor import Tensor
 
 
