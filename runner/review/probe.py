@@ -35,6 +35,8 @@ class Probe:
 
         actual = np.concatenate(y)
         self._weights = min(by_penalty.values(), key=lambda weights: np.square(held_out(weights) - actual).sum())
+        unexplained = np.square(held_out(self._weights) - actual).sum() / max(np.square(actual).sum(), 1e-12)
+        self.skill = max(0.0, 1 - float(unexplained))  # the share of the variance that it explains, held out
         step = 1 + actual.size // _MOST_CALIBRATED
         self._activated = self._calibrated(held_out(self._weights)[::step], actual[::step] + self._usual, activation)
 

@@ -77,14 +77,14 @@ class SecondOpinion:
         area = sample.window or rasters[0].whole
         fold = self._folds[sample.id]
         parts = self._features.parts(rasters, area)
+        share = min(self._probe.skill, 1 / 2)  # a poor probe would only blur the run's prediction
         if predicted.ndim == 1:
             by_probe = self._probe(next(parts)[1], fold)
-            return (by_probe + predicted) / 2 if is_held_out else by_probe
+            return predicted + share * (by_probe - predicted) if is_held_out else by_probe
         result = predicted.copy()
         for window, tokens in parts:
             place = _scaled(window, area.size, predicted.shape[:-1])
-            result[place.slices] += _resized(self._probe(tokens, fold), place.size)
-            result[place.slices] /= 2
+            result[place.slices] += share * (_resized(self._probe(tokens, fold), place.size) - result[place.slices])
         return result
 
 

@@ -159,7 +159,7 @@ def test_a_possible_job_trains(case):
 
 @pytest.mark.parametrize("case", IMPOSSIBLE, ids=name_of)
 def test_an_impossible_job_is_refused(case):
-    with pytest.raises(runner.JobError, match=r"\[(model|model-builder|key-unused|device-jit|task-source)\]"):
+    with pytest.raises(runner.JobError, match=r"\[(model|code-fails|key-unused|device-jit|task-source)\]"):
         quick(*overrides_of(case)).check()
 
 

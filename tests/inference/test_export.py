@@ -158,7 +158,7 @@ def test_the_runtimes_resize_as_tensorflow_does_to_the_last_bit(kind):
     converted = target.load(Path("model"))
     for size in rng.integers(1, 200, (60, 2)):
         images = rng.integers(0, 256, (1, *size, 2)).astype(np.float32)
-        np.testing.assert_array_equal(converted(images), fitted(USUAL, images))
+        np.testing.assert_array_equal(*converted(images).values(), fitted(USUAL, images))
 
 
 def test_the_middle_of_a_photo_is_cut_alike_in_validation_and_in_every_export():

@@ -157,7 +157,7 @@ def test_only_the_flips_of_training_are_averaged(augment, views):
     seen = set()
 
     def model(images):
-        seen.add("".join(str(int(value)) for value in images.numpy().ravel()))
+        seen.add("".join(str(int(value)) for value in images.ravel()))
         return images
 
     plan = quick(*write_pairs(), *TINY).plan.replace(augment=augment)

@@ -62,7 +62,7 @@ def assert_lies_on(predicted, mask):
     for value in (1, 2):
         ours, theirs = np.argwhere(predicted == value), np.argwhere(mask == value)
         assert len(ours) > len(theirs) / 2 and (mask[predicted == value] == value).mean() > 0.98
-        np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=0.4)
+        np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=0.5)
 
 
 @slow

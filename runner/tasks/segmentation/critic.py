@@ -11,8 +11,9 @@ from runner.tasks.critic import Critic, Judgement
 from runner.tasks.shared.shifts import Shift, best_shift, thinning_step
 
 _SMALL_REGION = 0.02  # of the pixels; a model misses such regions even where the label is right
+_PLAIN_REGRET = 0.6  # as of 80% against 20%
 _NOISE = 0.01  # of the pixels
-_WORTH_SAYING = 0.4
+_WORTH_SAYING = 0.3
 _LEAST_IN_A_CELL = 0.001  # of the pixels, for a sample to be found under that cell of the confusion matrix
 
 
@@ -47,7 +48,7 @@ class MaskCritic(Critic):
         regrets = predicted.max(axis=-1) - np.take_along_axis(predicted, target[..., None], axis=-1)[..., 0]
         small = np.minimum(_SMALL_REGION, self.shares[present] / 2)
         regions = np.minimum((shares.sum(axis=1) + small)[:, None], shares.sum(axis=0) + small)
-        evidence = matrix(regrets[is_counted]) / regions
+        evidence = matrix(np.minimum(regrets[is_counted] / _PLAIN_REGRET, 1)) / regions
         row, column = divmod(int(evidence.argmax()), len(present))
 
         shift = self._shift(target, predicted)
