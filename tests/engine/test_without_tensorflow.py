@@ -10,9 +10,11 @@ import pytest
 from runner.models import MODELS
 from runner.tasks import TASKS
 from tests.encoders import write_dinov2
+from tests.objects.scenes import write_coco, write_numbered
 from tests.support import TINY, quick, write_classes, write_pairs
 from tests.tasks import tables
 
+DISCS = {"size": (16, 16), "count": 2, "radius": (2, 4)}
 SCRIPT = """
 import json, pathlib, sys
 
@@ -33,7 +35,7 @@ for file in sorted(pathlib.Path().glob("plan-*.json")):
     plan = Plan.model_validate(json.loads(file.read_text()))
     network, field = build_network(plan, None)[0], plan.example.targets[plan.example.main]
     outputs = network(np.ones((2, *plan.input_shape), "float32"))
-    targets = np.zeros((2, *field.shape(plan.geometry.size)), field.dtype)
+    targets = np.full((2, *field.shape(plan.geometry.size)), field.filler, field.dtype)
     for name in plan.definition.losses:
         values = plan.main.objective.loss(name, {})(targets, outputs, np.ones(outputs.shape[:-1], "float32"))
         assert values.shape == outputs.shape[:-1] and np.isfinite(values).all()
@@ -54,6 +56,8 @@ def test_every_built_in_model_and_loss_is_built_in_a_process_that_cannot_import_
         "multi_label": [tables.write_flags()],
         "regression": tables.write_numbers(name="numbers/t.csv"),
         "image_to_image": ["data.images=images", "data.targets=images"],
+        "instances": write_numbered("numbered", **DISCS),
+        "detection": write_coco("boxes", **DISCS),
     }
     expected = set()
     for name, task in TASKS.items():

@@ -162,7 +162,7 @@ def test_the_export_scores_a_run_whose_devices_differ_or_fail(fault, reason, dev
 @pytest.mark.slow
 def test_predict_takes_the_devices_for_many_inputs_and_writes_the_same_files(device_batches, monkeypatch):
     run = quick(*JOBS["tiles"](), *TINY, "train.epochs=5", "optimizer.lr=0.03").train()
-    monkeypatch.setattr("runner.cli.runs.devices_for", lambda plan, *_: plan.device)
+    monkeypatch.setattr("runner.workflow.models.devices_for", lambda plan, *_: plan.device)
     device_batches.clear()
     assert run_command(["predict", str(run.dir), "images", "--out", "few", "--probabilities"]) == 0
     assert not device_batches
