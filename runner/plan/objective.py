@@ -116,8 +116,9 @@ def for_targets(objective: Goal, config: JobConfig, targets: Targets) -> Goal:
 
     callback_has_monitor = any("monitor" in callback.args for callback in config.train.callbacks)
     is_declared = config.train.monitor != "auto" or callback_has_monitor
-    name = targets.monitor
-    if is_declared or name is None:
+    name = targets.monitor or ""
+    # A task that borrows another's targets may lack their metric.
+    direction = {**task_named(config.task).metrics, "loss": "min"}.get(name)
+    if is_declared or direction is None:
         return objective
-    direction = task_named(config.task).metrics.get(name, "min")
     return objective.replace(monitor=f"val/{name}", direction=direction)

@@ -139,7 +139,9 @@ def _legend(figure: Figure, writer: Writer, examples: Sequence[Pictured]) -> Non
         colours.append(("ignored", writer.paint(np.array(IGNORED))))
     patches = [Patch(facecolor=tuple(colour), edgecolor="grey") for _, colour in colours]
     names = [f" {as_label(name, 20)}" for name, _ in colours]
-    figure.legend(patches, names, loc="lower center", ncols=8, fontsize=8, frameon=False)
+    figure.legend(
+        patches, names, loc="lower center", ncols=int(figure.bbox.width / figure.dpi / 1.5), fontsize=8, frameon=False
+    )
 
 
 def _titled(examples: Sequence[Pictured], most: int) -> list[Pictured]:

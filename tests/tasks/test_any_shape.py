@@ -102,7 +102,7 @@ def test_a_trainer_takes_its_batches_from_any_source():
 
 @pytest.mark.slow
 def test_both_targets_are_learnt_and_predicted_for_a_larger_volume_in_tiles():
-    job = toy_job("model.filters=8", "train.epochs=8", "batch.size=8", "optimizer.lr=0.02")
+    job = toy_job("model.filters=8", "train.epochs=6", "batch.size=8", "optimizer.lr=0.02")
     write_preview(finish_plan(job._checked), Path("preview.png"), None, Progress())
     run = job.train()
     assert run.metrics["test/miou"] > 0.95 and run.metrics["test/depth_mae"] < 0.15
