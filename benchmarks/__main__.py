@@ -25,6 +25,7 @@ BENCHMARKS = {
     "small": "quality:few_small_images",
     "objects": "quality:objects",
     "volumes": "quality:volumes",
+    "thick": "quality:thick_slices",
     "review": "review:spoilt_labels",
     "tuning": "quality:fine_tuning",
     "folds": "quality:folds",

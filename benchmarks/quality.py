@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 from PIL import Image
 
@@ -83,6 +84,20 @@ def objects(folder, rounds):
 
 def volumes(folder, rounds):
     _train(_job(folder, "hippocampus"), "foreground_dice", "≥ 0.89 in 15 CPU minutes")
+
+
+def thick_slices(folder, rounds):
+    """Every fourth slice of the hippocampi along their length, for the same time in three dimensions and by slices."""
+    root = folder / "thick"
+    for file in Path(os.environ["RUNNER_TEST_DATA"], "hippocampus").glob("*/*.nii*"):
+        (root / file.parent.name).mkdir(parents=True, exist_ok=True)
+        volume = nibabel.load(file)
+        voxels = np.asarray(volume.dataobj)[:, ::4].swapaxes(1, 2)
+        nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1, 1, 4, 1])), root / file.parent.name / file.name)
+    for by_slices in (False, True):
+        _train(
+            _job(folder, "thick", root), "foreground_dice", "none", f"model.by_slices={by_slices}", "train.minutes=2"
+        )
 
 
 def few_small_images(folder, rounds):

@@ -25,11 +25,23 @@ def _convolution(x: Tensor) -> type[layers.Layer]:
 
 
 def convolve(
-    x: Tensor, filters: int, model: Model, name: str, times: int = 1, size: int | Size = 3, stride: int | Size = 1
+    x: Tensor,
+    filters: int,
+    model: Model,
+    name: str,
+    times: int = 1,
+    size: int | Size = 3,
+    stride: int | Size = 1,
+    dilation: int = 1,
 ) -> Tensor:
     # Without a norm layer, only He's scale keeps the signal alive through many layers.
     initializer = "he_normal" if model.norm == "none" else "glorot_uniform"
-    settings = {"padding": "same", "use_bias": model.norm != "batch", "kernel_initializer": initializer}
+    settings = {
+        "padding": "same",
+        "dilation_rate": dilation,
+        "use_bias": model.norm != "batch",
+        "kernel_initializer": initializer,
+    }
     for number in range(1, times + 1):
         layer_stride = stride if number == 1 else 1
         x = _convolution(x)(filters, size, layer_stride, **settings, name=f"{name}_conv{number}")(x)
@@ -52,9 +64,9 @@ def upsample(x: Tensor, filters: int, model: Model, name: str) -> Tensor:
     return bilinear(x)
 
 
-def bilinear(x: Tensor) -> Tensor:
+def bilinear(x: Tensor, factor: int = 2) -> Tensor:
     """In float32: for a 16-bit input XLA gives a float32 gradient, and then rejects its own program."""
-    return layers.UpSampling2D(interpolation="bilinear", dtype="float32")(x)
+    return layers.UpSampling2D(factor, interpolation="bilinear", dtype="float32")(x)
 
 
 def dropout(x: Tensor, model: Model) -> Tensor:

@@ -147,6 +147,7 @@ def plan_model(
         "encoder_bits": _encoder_bits(config, recipe, evidence.encoder),
         "class_tokens": _class_tokens(recipe, evidence),
         "reads_middle": _reads_middle(recipe, evidence),
+        "dilations": _dilations(kind, recipe, evidence),
         "enlarged": recipe.enlarged(size),
         "residual": _is_residual(config, kind, evidence, inputs),
         "sees_pixels": _sees_pixels(config, recipe, evidence, inputs),
@@ -211,6 +212,13 @@ def _reads_middle(recipe: Recipe, evidence: Evidence) -> bool:
         return False
     source = evidence.source
     return source.model.reads_middle if source and source.dense else True
+
+
+def _dilations(kind: str, recipe: Recipe, evidence: Evidence) -> tuple[int, ...]:
+    if kind != "hybrid":
+        return ()
+    source = evidence.source
+    return source.model.dilations if source and source.model.kind == kind else recipe.dilations()
 
 
 def _version(kind: str, evidence: Evidence) -> int:

@@ -17,7 +17,9 @@ _TYPICAL_SIDE = 40
 _SMALL_SIDE = 24
 _WINDOWS = (512, 480, 448, 416, 384, 352, 320, 288, 256)
 _ROOM = 1.5  # a window is at least so many times as long as a large object
-_CROPS = (160, 256)
+_CROP = 160
+_CROP_OF_LARGE = 320
+_DILATIONS = (2, 4, 8)  # with these, a token sees 240 pixels to each side
 _ZOOMS = (1 / 32, 1 / 16, 3 / 32, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 1.5, 2, 3)
 _TOKEN_SIDE = 16
 
@@ -88,10 +90,18 @@ class ObjectRecipe(PixelRecipe):
     def fit_to_declared_size(self, shrinking: float, has_blocks: bool) -> str:
         return "tile"
 
+    @property
+    def has_large_objects(self) -> bool:
+        """Their edges lie further from their middles than a decoder usually sees."""
+        return max(self.objects.typical / 0.6, self.objects.large / 1.5) * self.zoom > _CROP
+
+    def dilations(self) -> tuple[int, ...]:
+        return _DILATIONS if self.has_tokens and self.has_large_objects else ()
+
     def crop(self, size: Size) -> Size | None:
         if not self.stores_tokens:
             return None
-        side = _CROPS[self.objects.typical * self.zoom > _CROPS[0] * 0.6]
+        side = _CROP_OF_LARGE if self.has_large_objects else _CROP
         return tuple(min(side, length) for length in rounded_up(size, self.token_stride))
 
     def filters(self, kind: str, depth: int) -> int:

@@ -172,6 +172,9 @@ class Recipe(abc.ABC):
         """The size at which the encoder sees an input, if that is not its own."""
         return None
 
+    def dilations(self) -> tuple[int, ...]:
+        return ()
+
     def needs_pixels(self, sees_all_it_needs: bool) -> bool:
         """Whether the layers after the encoder get the pixels too."""
         return True

@@ -180,6 +180,7 @@ class Model(Frozen):
     encoder_bits: Literal[8, 32] = 32  # of the products with its weights, where a CPU computes stored tokens
     class_tokens: int = 1  # a head for the whole image reads those of this many of the last blocks
     reads_middle: bool = False  # a decoder gets the tokens of the middle block, before those of the last
+    dilations: tuple[int, ...] = ()  # of a hybrid's convolutions that look across the tokens of a large object
     enlarged: Size | None = None  # the size at which the encoder sees a small image
     sees_pixels: bool = True  # beside the tokens
     standardizes: bool = False  # the encoder standardises its own input, as `data.normalize` does not

@@ -5,7 +5,6 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pydicom
-import SimpleITK
 import tifffile
 
 SIZE = (10, 20, 24)
@@ -58,15 +57,6 @@ def save_dicom(folder, volume, spacing=SPACING, patient="p", ending=".dcm", seri
         dataset.PixelSpacing = list(spacing[1:])
         dataset.RescaleSlope, dataset.RescaleIntercept = 0.5, -1024
         dataset.save_as(f"{folder}/{series[-4:]}{len(volume) - depth}{ending}", enforce_file_format=True)
-
-
-def by_itk(path):
-    """Depth × rows × columns by another library than the runner's, with the image that holds them."""
-    if Path(path).is_dir():
-        image = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)))
-    else:
-        image = SimpleITK.ReadImage(str(path))
-    return SimpleITK.GetArrayFromImage(SimpleITK.DICOMOrient(image, "LPS")), image
 
 
 def write_scans(folder=".", count=20, **traits):

@@ -19,7 +19,8 @@ from runner.io.raster import BadFile, ReadOptions
 from runner.support.progress import Progress
 from runner.workflow.init.proposal import draft_job
 from tests.support import TINY, finding, fix_of, quick, real_data, refused, save
-from tests.volumes.scans import SPACING, as_nifti, by_itk, phantom, save_dicom, save_nifti, save_stack, write_scans
+from tests.volumes.itk import by_itk
+from tests.volumes.scans import SPACING, as_nifti, phantom, save_dicom, save_nifti, save_stack, write_scans
 
 VOLUME, MASK = phantom(0)
 UNEQUAL = (3.0, 0.8, 1.25)

@@ -18,7 +18,8 @@ from runner.engine.tensorflow.volume_kernels import by_planes
 from runner.io.images import open_file
 from runner.io.raster import ReadOptions
 from tests.support import TINY, quick, save
-from tests.volumes.scans import by_itk, phantom, save_dicom, save_nifti, save_stack, write_labelled, write_scans
+from tests.volumes.itk import by_itk
+from tests.volumes.scans import phantom, save_dicom, save_nifti, save_stack, write_labelled, write_scans
 from tests.volumes.test_reading import AXES
 
 slow = pytest.mark.slow

@@ -132,7 +132,8 @@ class OptimizerConfig(Section):
     warmup: Auto | Index = key("auto", "Steps of linear warm-up.")
     momentum: Fraction = key(0.9, "SGD's momentum, or Adam's first decay rate.")
     weight_decay: Auto | Amount = key(
-        "auto", "Decoupled decay of kernels: 0.05 for `adamw` and where Adam fine-tunes a transformer, otherwise 0."
+        "auto",
+        "Decoupled decay of kernels: 0.05 for `adamw`, and for Adam on a transformer or briefly on volumes; else 0.",
     )
     clip_norm: Auto | Positive | None = key(
         "auto", "Largest global norm of the gradient. `auto` is 1 where a transformer is fine-tuned, otherwise none."

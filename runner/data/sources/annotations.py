@@ -85,7 +85,9 @@ def _report_boxes(shapes: Sequence[Shape], request: Request) -> None:
     if boxes:
         message = f"{counted(boxes, 'object', 'have')} only a box, whose pixels count as neither object nor background"
         request.findings.warn("annotation", message, "draw their outlines")
-    if all(map(_is_rectangle, shapes)):
+    if all(shape.may_be_box for shape in shapes):
+        request.findings.note("task-source", "every shape was drawn as a rectangle, as boxes are", "set task=detection")
+    elif all(map(_is_rectangle, shapes)):
         message = "every outline is an upright rectangle"
         request.findings.note("task-source", message, "if they are meant as boxes, use task=detection")
 

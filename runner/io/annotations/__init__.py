@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     runs: Runs | None = None
     patch: tuple[int, int, np.ndarray] | None = None  # top, left, and where it is set
     is_box: bool = False  # only its box is known, so its pixels are not
+    may_be_box: bool = False  # it was drawn with a tool that serves for boxes and for outlines
     has_holes: bool = False  # where two of its polygons overlap, it is not
     stated_box: tuple[float, ...] | None = None  # left, top, right and bottom, where the file gives them
     role: int = COUNTED

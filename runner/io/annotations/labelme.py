@@ -41,7 +41,7 @@ def _shape(entry: dict[str, Any]) -> Shape:
     kind = entry.get("shape_type") or "polygon"
     points = as_points(entry["points"])
     if kind == "rectangle":
-        return Shape(name, polygons=(box(*points.min(axis=0), *points.max(axis=0)),))
+        return Shape(name, polygons=(box(*points.min(axis=0), *points.max(axis=0)),), may_be_box=True)
     if kind == "circle":
         radius = float(np.linalg.norm(points[1] - points[0]))
         return Shape(name, polygons=(ellipse(points[0, 0], points[0, 1], radius, radius),))

@@ -26,11 +26,18 @@ def build(inputs: blocks.Tensor, outputs: int, model: Model, tokens: blocks.Tens
     x = layers.SpatialDropout2D(_TOKEN_DROPOUT if model.fine_tune else _FROZEN_TOKEN_DROPOUT)(tokens)
     x = blocks.convolve(x, blocks.width(model, 3), model, "tokens", size=1)
     x = blocks.convolve(x, blocks.width(model, 2), model, "context")
-    x = blocks.dropout(x, model)
+    for dilation in model.dilations:  # as in YOLOF (Chen et al., 2021)
+        further = blocks.convolve(x, blocks.width(model, 2), model, f"context_{dilation}", dilation=dilation)
+        x = layers.Add()([x, further])
+    x = context = blocks.dropout(x, model)
 
     for level, skip in reversed(list(enumerate(skips))):
         filters = blocks.width(model, level)
         name = f"decoder{level}"
         x = layers.Concatenate(axis=blocks.channel_axis())([blocks.upsample(x, filters, model, name), skip])
         x = blocks.convolve(x, filters, model, name)
-    return blocks.bilinear(blocks.pixel_head(x, outputs, model))
+    x = blocks.pixel_head(x, outputs, model)
+    if model.dilations:  # what holds for a whole object need not pass through the narrow layers
+        coarse = layers.Conv2D(outputs, 1, kernel_initializer="zeros", dtype="float32", name="head_of_tokens")(context)
+        x = layers.Add(dtype="float32")([x, blocks.bilinear(coarse, model.token_stride // 2)])
+    return blocks.bilinear(x)
