@@ -6,6 +6,7 @@ from typing import Any
 from runner.findings import Findings
 from runner.plan.schema import Plan
 from runner.support.text import listed
+from runner.tasks import task_named
 
 Curves = Mapping[str, Mapping[int, float]]  # by metric, and then by step
 _FEWEST_EPOCHS = 4
@@ -33,8 +34,10 @@ def judge(plan: Plan, scores: dict[str, Any], curves: Curves, minutes: float | N
             findings.warn("score-baseline", message, f"look at `runner preview`; if the data is right, {longer}")
 
     if missed := plan.main.evaluator.never_predicted(scores["details"]["val"]):
-        is_weighted = getattr(plan.targets, "class_weights", None)
-        fix = "label more of them, or weight them more" if is_weighted else "set train.class_weights=auto"
+        fix = "label more of them"
+        if "train.class_weights" in task_named(plan.task).own_keys:
+            is_weighted = getattr(plan.targets, "class_weights", None)
+            fix = f"{fix}, or weight them more" if is_weighted else "set train.class_weights=auto"
         findings.warn("class-unpredicted", f"the model never finds {listed(missed, 10)} in validation", fix)
 
     values = [sign * value for value in _curve(curves, key)]

@@ -152,7 +152,8 @@ def _with_fitting_input(weights: Arrays, fresh: Arrays, plan: Draft) -> Arrays:
 
 def _with_fitting_head(weights: Arrays, fresh: Arrays, before: Draft, plan: Draft) -> Arrays:
     last_layer = next(reversed(fresh)).rpartition("/")[0]
-    head = [name for name in fresh if name.rpartition("/")[0] == last_layer]
+    heads = {"decoder/head", "decoder/head_of_tokens"} if plan.model.dilations else {last_layer}
+    head = [name for name in fresh if name.rpartition("/")[0] in heads]
     has_other_outputs = before.task != plan.task or before.targets.output_names != plan.targets.output_names
     if has_other_outputs or any(weights[name].shape != fresh[name].shape for name in head):
         return weights | {name: fresh[name] for name in head}

@@ -156,6 +156,17 @@ def test_two_objects_with_much_the_same_box_cannot_be_told_apart():
     assert len(decoding.decoded([maps], (20, 20), (20, 20), True)) == 1
 
 
+def test_a_box_in_a_better_one_of_its_class_loses_score():
+    maps = np.zeros((40, 40, 7), np.float32)
+    # Each is the class, the score and the distances to the edges.
+    maps[20, 20, :6] = 0, 0.9, 15, 15, 15, 15
+    maps[10, 10, :6] = 0, 0.8, 3, 3, 3, 3
+    maps[30, 30, :6] = 1, 0.7, 3, 3, 3, 3
+    maps[20, 35, :6] = 0, 0.6, 3, 3, 3, 3
+    found = decoding.decoded([maps], (40, 40), (40, 40), False)
+    assert found.scores == pytest.approx([0.9, 0.7, 0.6 * 0.5**0.25, 0.8 * 0.5])
+
+
 @pytest.mark.parametrize("with_masks", [True, False])
 def test_the_graph_of_an_export_decodes_imperfect_maps_alike(with_masks):
     maps = perfect(field_of(labelled_for(0, with_masks), SIZE, SIZE, WHOLE)).clip(-5, 5)

@@ -56,6 +56,16 @@ def test_a_person_who_fills_a_photo_is_seen_whole(sizes, fit, size):
     assert (geometry.fit, geometry.size, geometry.zoom) == (fit, size, 1)
 
 
+@pytest.mark.parametrize(
+    ("typical", "large", "crop", "dilations"),
+    [(40, 200, 160, ()), (40, 300, 320, (2, 4, 8)), (100, 150, 320, (2, 4, 8))],
+)
+def test_the_decoder_sees_as_far_as_the_objects_reach(typical, large, crop, dilations):
+    objects = ObjectSizes(typical=typical, small=30, large=large, follow_image=False, most=1)
+    recipe = ObjectRecipe(preset="quick", device=GPU, token_stride=16, stores_tokens=True, objects=objects)
+    assert (recipe.crop((512, 512)), recipe.dilations()) == ((crop, crop), dilations)
+
+
 def test_a_declared_size_is_the_window_and_the_objects_are_scaled_to_it():
     geometry = geometry_for([(3000, 4000)] * 9, 500, 800, 2900, is_a_view=True, size=640)
     assert geometry.size == (640, 640) and 2900 * geometry.zoom < 640

@@ -163,6 +163,16 @@ def test_review_draws_them(run):
     assert len(rows_of("out/review.csv")) == 40 and len(list(Path("out").rglob("*.jpg"))) == 160
 
 
+def test_large_objects_get_a_decoder_that_sees_far_and_is_exported_and_handed_on(blank_pictures):
+    data = write_coco(images=10, size=(128, 144), count=1, radius=(110, 130))
+    short = ["model.filters=4", "train.epochs=1", "train.steps_per_epoch=2", "tracking.offline=true"]
+    run = quick("task=detection", *data, *short).train()
+    assert run.plan.model.dilations == (2, 4, 8) and run.plan.model.stores_tokens
+    assert cli("export", run.dir, "--out", "m.onnx") == 0
+    later = quick("task=segmentation", *data, f"train.init_from={run.dir}", *short[1:])
+    assert later.check().model.dilations == (2, 4, 8)
+
+
 def test_the_preview_draws_them():
     assert cli("preview", "task=instances", *write_coco(images=10), *MODEL, "--out", "preview.png") == 0
     assert Path("preview.png").stat().st_size > 10_000

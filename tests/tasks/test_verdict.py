@@ -7,6 +7,7 @@ from skimage.metrics import structural_similarity
 from runner.cli.main import run
 from runner.reporting.verdict import judge
 from runner.tasks.image_to_image.scores import PixelScores
+from tests.objects.scenes import write_numbered
 from tests.support import TINY, fix_of, quick, result_of, save, scene, write_pairs
 
 RNG = np.random.default_rng(0)
@@ -57,6 +58,14 @@ def test_each_fault_is_named_with_a_key_that_works_and_a_sound_run_has_none():
     assert verdict_on([0.5, 0.55, 0.6, 0.65, 0.7, 0.75], falling) == ["still-improving"]
     assert verdict_on([0.5, 0.8, 0.75, 0.7, 0.7, 0.7], [1, 0.5, 0.6, 0.7, 0.8, 0.9]) == ["overfitted"]
     assert verdict_on([0.4] * 6, falling, ((6, 0), (6, 0))) == ["score-baseline", "class-unpredicted"]
+
+
+def test_a_class_of_objects_that_is_never_found_gets_no_key_that_they_refuse():
+    plan = quick("task=instances", *write_numbered(images=8), *TINY).plan
+    details = {"per_class": [{"class": "object", "support": 6, "recall": 0.0}]}
+    scores = {"metrics": {"val/ap": 0.1}, "baseline": {"name": "x", "metrics": {"val/ap": 0}}}
+    (finding,) = judge(plan, scores | {"details": {"val": details}}, {}, None)
+    assert (finding.code, finding.fix) == ("class-unpredicted", "label more of them")
 
 
 @pytest.mark.slow

@@ -6,7 +6,15 @@ import tensorflow as tf
 from runner.data.spec import CLASS_LOGITS, CORE, EDGES, INSIDE
 from runner.objects.overlap import SAME_OBJECT
 from runner.support.tensor import Tensor
-from runner.tasks.objects.decoding import LARGEST_EXPONENT, LEAST_LIKENESS, LEAST_SCORE, MARGIN, NEIGHBOURS, OUTWARD
+from runner.tasks.objects.decoding import (
+    LARGEST_EXPONENT,
+    LEAST_LIKENESS,
+    LEAST_SCORE,
+    LEFT_OF_SCORE,
+    MARGIN,
+    NEIGHBOURS,
+    OUTWARD,
+)
 from runner.tasks.objects.writer import ObjectWriter
 
 OBJECTS = "objects"  # a row for each: left, top, right, bottom, score and class id
@@ -29,6 +37,7 @@ def decoded(maps: Tensor, image_size: Tensor, writer: ObjectWriter) -> dict[str,
     dummy = tf.constant([[-2.0, -2.0, -1.0, -1.0, 2.0, 0.0]])
     found = _where(tf.reshape(_are_peaks(scores, edges * OUTWARD), [-1]), by_pixel, dummy)
     found = tf.gather(found, tf.image.non_max_suppression(found[:, :4], found[:, 4], tf.shape(found)[0], SAME_OBJECT))
+    found = _decayed(found)
     is_sure = found[:, 4] >= tf.gather(np.array(writer.thresholds, np.float32), tf.cast(found[:, 5], tf.int32))
 
     if writer.has_masks:
@@ -76,10 +85,32 @@ def _are_peaks(scores: Tensor, offsets: Tensor) -> Tensor:
     return is_peak
 
 
-def _iou(first: Tensor, second: Tensor) -> Tensor:
+def _decayed(found: Tensor) -> Tensor:
+    """Row by row, as a table of all pairs could outgrow the image."""
+    count = tf.shape(found)[0]
+    boxes = found[:, :4]
+
+    def overlap(row: Tensor, most: Tensor) -> tuple[Tensor, Tensor]:
+        own = tf.gather(found, row)
+        shares = _shared_area(boxes, own[:4]) / tf.minimum(_area(boxes), _area(own[:4]))
+        is_rival = (tf.range(count) > row) & tf.equal(found[:, 5], own[5])
+        return row + 1, tf.maximum(most, shares * tf.cast(is_rival, tf.float32))
+
+    shapes = (tf.TensorShape(()), tf.TensorShape((None,)))
+    _, most = tf.while_loop(lambda row, _: row < count, overlap, (1, tf.zeros([count])), shapes)
+    scores = found[:, 4] * tf.pow(LEFT_OF_SCORE, tf.square(most))
+    rows = tf.concat([boxes, tf.expand_dims(scores, 1), found[:, 5:]], axis=1)
+    return tf.gather(rows, tf.math.top_k(scores, count).indices)
+
+
+def _shared_area(first: Tensor, second: Tensor) -> Tensor:
     near = tf.maximum(first[..., :2], second[..., :2])
     far = tf.minimum(first[..., 2:], second[..., 2:])
-    shared = _area(tf.concat([near, far], axis=-1))
+    return _area(tf.concat([near, far], axis=-1))
+
+
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    shared = _shared_area(first, second)
     return shared / (_area(first) + _area(second) - shared)
 
 

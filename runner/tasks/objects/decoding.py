@@ -1,12 +1,14 @@
 """From a model's maps back to objects, a strip at a time.
 
-Each peak of the score proposes the box that its pixel gives, and of boxes that are alike the best stays. A pixel then
-joins the object whose box is most like its own. `inference/export/object_graph.py` does the same in an export.
+Each peak of the score proposes the box that its pixel gives. Of boxes that are alike the best stays, and one that lies
+in a better one of its class loses score. A pixel then joins the object whose box is most like its own.
+`inference/export/object_graph.py` does the same in an export.
 """
 
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -15,10 +17,11 @@ from runner.data.spec import CLASS, CLASS_LOGITS, CORE, EDGES, INSIDE
 from runner.grid import Size, Window, nearest_places
 from runner.objects import Objects, box_of, window_around
 from runner.objects.numbered import masks_in
-from runner.objects.overlap import SAME_OBJECT, box_ious, shared_areas, suppressed
+from runner.objects.overlap import SAME_OBJECT, box_areas, box_ious, overlapping_pairs, shared_areas, suppressed
 from runner.support.tensor import Tensor
 
 LEAST_SCORE = 0.05
+LEFT_OF_SCORE = 0.5  # of a box that lies wholly in a better one
 LEAST_LIKENESS = 0.2  # the IoU of a pixel's box with that of the object which it joins
 MARGIN = 0.25  # how far outside its box an object's pixel may lie, as a share of the sides
 LARGEST_EXPONENT = 20.0
@@ -26,6 +29,7 @@ LARGEST_EXPONENT = 20.0
 NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
 OUTWARD = np.array([-1, -1, 1, 1], np.float32)  # from a pixel to each edge of its box
 IS_ON_OBJECT = 6  # the channel that condensed maps have beyond those of the field, whose CORE is their score
+_SAME_LABEL = 0.95  # as `SAME_OBJECT`, where the boxes are exact but for rounding
 _HELD_BYTES = 64 << 20
 
 
@@ -44,22 +48,40 @@ def objects_in_field(field: np.ndarray, with_masks: bool) -> Objects:
     """Those that a field was made from. One whose core lies outside it, or in a gap, has a score below 1."""
     field = np.nan_to_num(field)
     maps = np.concatenate([field, field[..., CORE, None]], axis=-1)
-    return decoded([maps], field.shape[:-1], field.shape[:-1], with_masks, same_object=0.95)
+    return decoded([maps], field.shape[:-1], field.shape[:-1], with_masks, are_labels=True)
 
 
 def decoded(
-    strips: Iterable[np.ndarray], size: Size, image_size: Size, with_masks: bool, same_object: float = SAME_OBJECT
+    strips: Iterable[np.ndarray], size: Size, image_size: Size, with_masks: bool, are_labels: bool = False
 ) -> Objects:
     """From condensed maps of this size, top to bottom, to objects in the pixels of the image. The best come first."""
+    same_object = _SAME_LABEL if are_labels else SAME_OBJECT
     with tempfile.SpooledTemporaryFile(_HELD_BYTES) as pixels:
         proposals = _proposals(_noting(strips, pixels) if with_masks else strips, same_object)
         proposals = proposals[suppressed(proposals.boxes, proposals.scores, same_object)]
+        if not are_labels:
+            proposals = _decayed(proposals)
         if not with_masks:
             return proposals.resized(size, image_size).seen_through(Window.whole(image_size))
         pixels.seek(0)
         masks = masks_in(_at_size(_numbered(pixels, proposals, size), size, image_size))
     found = proposals[np.array(list(masks), int) - 1]
     return Objects.of_masks(list(masks.values()), found.classes, found.scores)
+
+
+def _decayed(proposals: Objects) -> Objects:
+    """A large object can have several peaks, whose boxes differ too much to be suppressed. The best must come first."""
+    boxes = proposals.boxes
+    better, worse = overlapping_pairs(boxes, boxes)
+    are_rivals = (better < worse) & (proposals.classes[better] == proposals.classes[worse])
+    better = better[are_rivals]
+    worse = worse[are_rivals]
+    areas = box_areas(boxes)
+    shares = shared_areas(boxes[better], boxes[worse]) / np.minimum(areas[better], areas[worse])
+    most = np.zeros(len(boxes))
+    np.maximum.at(most, worse, shares)
+    scores = proposals.scores * LEFT_OF_SCORE ** np.square(most)
+    return replace(proposals, scores=scores)[np.argsort(-scores, kind="stable")]
 
 
 def _noting(strips: Iterable[np.ndarray], pixels: IO[bytes]) -> Iterator[np.ndarray]:
