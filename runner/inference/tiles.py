@@ -12,6 +12,7 @@ from runner.support.parallel import chunks
 
 _PIXELS_PER_CALL = 4 * 256**2
 _LARGEST_BATCH = 256
+_PIXELS_PER_STRIP = 2**22
 
 
 def batch_size(size: Size) -> int:
@@ -49,6 +50,7 @@ def blend(
     corners = itertools.product(*map(starts, row_size, window))
     row = [Window(corner, window).slices for corner in corners]
 
+    most_rows = max(1, _PIXELS_PER_STRIP // math.prod(size[1:]))
     weight = taper(window)
     total = None
     cover = np.zeros((*row_size, 1), np.float32)
@@ -63,12 +65,14 @@ def blend(
             for place, output in zip(places, outputs, strict=True):
                 total[place] += output * weight
                 cover[place] += weight
+        del pixels  # or two rows of them would be held while the next is read
 
         assert total is not None
         done = following - offset
-        strip = whole.strip(offset, done)
-        finished = Window.whole(strip.size).slices
-        yield strip, total[finished] / cover[finished]
+        for top in range(0, done, most_rows):
+            strip = whole.strip(offset + top, min(most_rows, done - top))
+            finished = whole.strip(top, strip.size[0]).slices
+            yield strip, total[finished] / cover[finished]
 
         # What the next row of windows overlaps moves to the front.
         for running in (total, cover):

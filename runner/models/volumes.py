@@ -51,14 +51,26 @@ def _upsample(x: Tensor, level: int, model: Model, name: str) -> Tensor:
 
 def by_slices(of_slice: keras.Model, shape: tuple[int, ...]) -> keras.Model:
     """The same layers under the same names, for volumes of this shape. An outer slice is its own neighbour."""
-    depth, *plane, channels = shape
     volumes = keras.Input(shape, name="image")
+    outputs = of_slice.call(_to_slices(shape)(volumes))
+    if isinstance(outputs, dict):
+        outputs = {name: _to_volumes(part, shape[0], f"{name}_to_volumes") for name, part in outputs.items()}
+    else:
+        outputs = _to_volumes(outputs, shape[0], "to_volumes")
+    return keras.Model(volumes, outputs, name="network")
+
+
+def _to_slices(shape: tuple[int, ...]) -> keras.Model:
+    """A model of its own, so that the names of its ops meet none of the other's."""
+    depth, *plane, channels = shape
+    volumes = keras.Input(shape)
     extended = ops.concatenate([volumes[:, :1], volumes, volumes[:, depth - 1 :]], axis=1)
     shifted = [extended[:, 1 + step : 1 + step + depth] for step in NEIGHBOURING_SLICES]
     by_band = [part[:, :, :, :, band : band + 1] for band in range(channels) for part in shifted]
     slices = ops.reshape(ops.concatenate(by_band, axis=-1), (-1, *plane, len(by_band)))
+    return keras.Model(volumes, slices, name="to_slices")
 
-    def as_volumes(outputs: Tensor) -> Tensor:
-        return ops.reshape(outputs, (-1, depth, *outputs.shape[1:]))
 
-    return keras.Model(volumes, keras.tree.map_structure(as_volumes, of_slice.call(slices)), name="network")
+def _to_volumes(slices: Tensor, depth: int, name: str) -> Tensor:
+    inputs = keras.Input(slices.shape[1:], dtype=slices.dtype)
+    return keras.Model(inputs, ops.reshape(inputs, (-1, depth, *slices.shape[1:])), name=name)(slices)

@@ -292,7 +292,8 @@ def test_inputs_and_training_targets_are_never_overwritten(resized):
 
 
 @pytest.mark.parametrize("size", [(5, 7), (16, 16), (17, 40), (61, 29)])
-def test_blending_windows_gives_back_what_a_pointwise_model_says(size):
+def test_blending_windows_gives_back_what_a_pointwise_model_says(size, monkeypatch):
+    monkeypatch.setattr(tiles, "_PIXELS_PER_STRIP", 150)  # so that a row of windows gives several
     image = np.random.default_rng(0).random((*size, 2), np.float32)
     strips = list(tiles.blend(lambda part: image[part.slices], size, (16, 16), lambda batch: 3 * batch))
     assert strips[-1][0] == Window((size[0] - len(strips[-1][1]), 0), (len(strips[-1][1]), size[1]))

@@ -167,6 +167,15 @@ def test_a_box_in_a_better_one_of_its_class_loses_score():
     assert found.scores == pytest.approx([0.9, 0.7, 0.6 * 0.5**0.25, 0.8 * 0.5])
 
 
+def test_a_doubtful_peak_takes_no_pixels_from_a_sure_object():
+    labelled = Objects.of_masks(list(masks_in([np.pad(np.ones((30, 30), int), 5)]).values()), 0)
+    maps = decoding.condensed(perfect(field_of(labelled, (40, 40), (40, 40), Window.whole((40, 40)))))
+    # The top rows take themselves for an object of half the height.
+    maps[5:10, 5:35, CORE] = 0.5
+    maps[5:10, 5:35, 5] -= 17
+    assert_same(decoding.decoded([maps], (40, 40), (40, 40), True), labelled, (40, 40))
+
+
 @pytest.mark.parametrize("with_masks", [True, False])
 def test_the_graph_of_an_export_decodes_imperfect_maps_alike(with_masks):
     maps = perfect(field_of(labelled_for(0, with_masks), SIZE, SIZE, WHOLE)).clip(-5, 5)

@@ -17,6 +17,9 @@ from runner.cli import main
 from runner.engine.tensorflow.volume_kernels import by_planes
 from runner.io.images import open_file
 from runner.io.raster import ReadOptions
+from runner.models.network import build_network
+from runner.models.weights import counting_afresh
+from runner.workflow.check import finish_plan
 from tests.support import TINY, quick, save
 from tests.volumes.itk import by_itk
 from tests.volumes.scans import phantom, save_dicom, save_nifti, save_stack, write_labelled, write_scans
@@ -158,3 +161,10 @@ def test_other_tasks_and_the_model_of_planes_take_volumes(task, more):
     assert run.predict("a.nii").shape[:3] == {"classification": (), "regression": (1,)}.get(task, OTHER["size"])
     if task != "regression":
         assert cli("export", run.dir, "--out", "m.onnx") == 0
+
+
+def test_a_model_by_slices_is_built_in_a_new_process_too():
+    plan = finish_plan(quick(*write_scans(), "model.by_slices=true", *TINY)._checked).plan
+    with counting_afresh():  # as there, the first op of each kind has a name without a number
+        network, _ = build_network(plan, None)
+    assert network.output.shape == (None, *plan.geometry.size, 3)

@@ -14,6 +14,7 @@ from runner.tasks.objects.decoding import (
     MARGIN,
     NEIGHBOURS,
     OUTWARD,
+    pull,
 )
 from runner.tasks.objects.writer import ObjectWriter
 
@@ -130,7 +131,7 @@ def _owners(found: Tensor, boxes: Tensor, is_on_object: Tensor) -> Tensor:
         stop = tf.cast(tf.minimum(tf.math.ceil(far + MARGIN * (far - near)), tf.cast(size, tf.float32)), tf.int32)
         nearby = tf.slice(boxes, tf.pad(start, [[0, 1]]), tf.concat([stop - start, [4]], axis=0))
         likeness = _iou(nearby, own[:4])
-        claims = likeness * tf.cast(likeness > LEAST_LIKENESS, tf.float32) * tf.sqrt(own[4])
+        claims = likeness * tf.cast(likeness > LEAST_LIKENESS, tf.float32) * pull(own[4], tf)
         claims = tf.pad(claims, tf.stack([start, size - stop], axis=1))
         wins = tf.cast(claims > best, tf.int32)
         return row + 1, owners + wins * (row - owners), tf.maximum(claims, best)

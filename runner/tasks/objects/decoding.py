@@ -64,7 +64,8 @@ def decoded(
         if not with_masks:
             return proposals.resized(size, image_size).seen_through(Window.whole(image_size))
         pixels.seek(0)
-        masks = masks_in(_at_size(_numbered(pixels, proposals, size), size, image_size))
+        pulls = np.ones(len(proposals)) if are_labels else pull(proposals.scores)
+        masks = masks_in(_at_size(_numbered(pixels, proposals, pulls, size), size, image_size))
     found = proposals[np.array(list(masks), int) - 1]
     return Objects.of_masks(list(masks.values()), found.classes, found.scores)
 
@@ -135,7 +136,12 @@ def _framed(strips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         strip = following
 
 
-def _numbered(pixels: IO[bytes], objects: Objects, size: Size) -> Iterator[np.ndarray]:
+def pull(scores: Tensor, ops: Any = np) -> Tensor:
+    """How strongly objects draw pixels. Doubtful ones hardly do, or they would cut a large mask into pieces."""
+    return ops.sqrt(scores) * ops.minimum(scores / LEFT_OF_SCORE, 1.0) ** 3
+
+
+def _numbered(pixels: IO[bytes], objects: Objects, pulls: np.ndarray, size: Size) -> Iterator[np.ndarray]:
     """Strips in which each pixel has its object's position plus one."""
     reaches = objects.boxes + MARGIN * np.concatenate([-objects.sides, objects.sides], axis=1)
     top = 0
@@ -155,7 +161,7 @@ def _numbered(pixels: IO[bytes], objects: Objects, size: Size) -> Iterator[np.nd
             near = positions[reach.relative_to(strip).slices]
             near = near[near >= 0]
             likeness = box_ious(boxes[near], objects.boxes[row])
-            claims = np.where(likeness > LEAST_LIKENESS, likeness * np.sqrt(objects.scores[row]), 0)
+            claims = np.where(likeness > LEAST_LIKENESS, likeness * pulls[row], 0)
             wins = claims > best[near]
             owners[near[wins]] = row + 1
             best[near[wins]] = claims[wins]
