@@ -20,11 +20,11 @@ _SLICES = {"cpu": 4, "gpu": 8, "tpu": 8}
 _PER_REPLICA = 2
 _MOST_PER_REPLICA = 16
 _LENGTHS = {
-    "quick": Length(epochs=50, fewest_steps=2000, enough_steps=2600, most_epochs=300),
+    "quick": Length(epochs=50, fewest_steps=2000, enough_steps=3000, most_epochs=300),
     "standard": Length(epochs=200, fewest_steps=10_000, enough_steps=50_000, most_epochs=2000),
     "best": Length(epochs=1000, fewest_steps=50_000, enough_steps=250_000, most_epochs=10_000),
 }
-_FILTERS = {"quick": 12, "standard": 24, "best": 32}
+_FILTERS = {"quick": 8, "standard": 24, "best": 32}
 _SMALLEST_FEATURES = 4  # voxels a side
 _MOST_LEVELS = 5
 _MOST_UNEVEN = 2  # an axis that is so much coarser than the finest is neither halved nor convolved along
