@@ -69,7 +69,7 @@ class Predictor:
     ) -> "Predictor":
         """An `exact` one gives the exports' numbers, also where the run may predict in 8 bits.
 
-        With a `cache`, a frozen encoder's tokens are shared with training.
+        With a `cache`, a frozen encoder's tokens are those of training, and so are their bits.
         """
         from runner.engine.tensorflow import devices
         from runner.inference.runtimes.split_module import fastest_form
@@ -79,10 +79,10 @@ class Predictor:
             message = f"{folder} was trained without flips, so a flipped image may mean something else to it"
             raise refusal("predict-option", message, "leave out --flips, or train with augment.flip=horizontal")
         devices.share_gpus(wanted=True)
+        if cache and plan.model.stores_tokens:
+            return cls(plan, fastest_form(load_export(folder), plan, plan.model.encoder_bits, cache), flips)
         bits = 32 if exact else folder.finished_result().get(PREDICTION_BITS, 32)
-        return cls(
-            plan, fastest_form(load_export(folder), plan, bits, cache if plan.model.stores_tokens else None), flips
-        )
+        return cls(plan, fastest_form(load_export(folder), plan, bits, None), flips)
 
     def _window(self, images: np.ndarray) -> np.ndarray:
         """For images of the model's size."""

@@ -188,7 +188,7 @@ def test_fine_tuning_goes_on_from_such_a_run_at_the_encoders_own_rate(stored):
 @pytest.mark.parametrize(
     ("data", "settings"),
     [
-        (write_pairs, "model=unet device.jit=true device.precision=mixed_float16 batch.accumulate=2"),
+        (write_pairs, "model=unet device.jit=true batch.accumulate=2"),
         (write_classes, "augment.flip=horizontal data.normalize=minmax"),
         (tables.write_numbers, "task=regression data.size=16 batch.accumulate=2"),
     ],

@@ -20,7 +20,7 @@ from runner.cli import main
 from runner.objects import Objects
 from runner.objects.overlap import box_ious
 from tests.objects.scenes import discs, write_coco
-from tests.support import quick, save
+from tests.support import quick, result_of, save
 
 pytestmark = pytest.mark.slow
 MODEL = ["model.encoder=null", "model.filters=8", "model.depth=2", "optimizer.lr=0.01", "tracking.offline=true"]
@@ -166,7 +166,8 @@ def test_review_draws_them(run):
 def test_large_objects_get_a_decoder_that_sees_far_and_is_exported_and_handed_on(blank_pictures):
     data = write_coco(images=10, size=(128, 144), count=1, radius=(110, 130))
     short = ["model.filters=4", "train.epochs=1", "train.steps_per_epoch=2", "tracking.offline=true"]
-    run = quick("task=detection", *data, *short).train()
+    run = quick("task=detection", *data, *short, "model.encoder_bits=8").train()
+    assert result_of(run.dir)["prediction_bits"] == 32
     assert run.plan.model.dilations == (2, 4, 8) and run.plan.model.stores_tokens
     assert cli("export", run.dir, "--out", "m.onnx") == 0
     later = quick("task=segmentation", *data, f"train.init_from={run.dir}", *short[1:])

@@ -109,7 +109,8 @@ def test_both_targets_are_learnt_and_predicted_for_a_larger_volume_in_tiles():
 
     volume, mask = balls(99, (19, 7, 30))
     predictor = Predictor.load(run._folder)
-    strips = list(predictor.strips(lambda window: volume[window.slices][..., None], volume.shape))
+    raster = Raster.of(volume, rank=3)
+    strips = list(predictor.outputs([raster], raster.whole))
     assert len(strips) == 3 and strips[-1][0] == Window((11, 0, 0), (8, 7, 30))
     blended = predictor.activated(np.concatenate([outputs for _, outputs in strips]))
     outputs = run.plan.example.split_outputs(blended)
@@ -118,5 +119,5 @@ def test_both_targets_are_learnt_and_predicted_for_a_larger_volume_in_tiles():
     served = predictor.module.serve(volume[None, ..., None].astype(np.float32))[0]
     np.testing.assert_allclose(served, blended, atol=1e-4)
     ensemble = Ensemble([predictor])
-    written = [ensemble.decode(values) for values, _ in ensemble.strips([Raster.of(volume, rank=3)])]
+    written = [ensemble.decode(values) for values, _ in ensemble.strips([raster])]
     np.testing.assert_array_equal(np.concatenate(written), outputs["mask"].argmax(-1))

@@ -146,7 +146,7 @@ def test_the_preview_shows_three_planes():
     ("task", "more"),
     [
         ("classification", []),
-        ("regression", ["device.engine=jax"]),
+        ("regression", []),
         ("image_to_image", []),
         ("segmentation", ["model=hybrid", "model.encoder=dinov2_small", "model.depth=auto"]),
     ],

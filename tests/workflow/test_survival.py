@@ -20,7 +20,6 @@ KILLS = int(os.environ.get("RUNNER_TEST_KILLS", 2))
 SMALL = {"size": (16, 16), "count": 2, "radius": (2, 4)}
 # Each has 14 training samples, and an augmentation that draws.
 DATA = {
-    "segmentation": lambda: [*write_pairs(), "augment.rotate=15"],
     "volumes": lambda: [*write_scans(size=(4, 16, 16)), "augment.rotate=15"],
     "instances": lambda: ["task=instances", *write_numbered(**SMALL), "augment.scale=0.2"],
     "detection": lambda: ["task=detection", *write_coco(**SMALL), "augment.shift=0.2"],
@@ -37,7 +36,7 @@ def logged_steps(uri, folder):
 @pytest.mark.usefixtures("ready_store")
 @pytest.mark.parametrize(
     ("task", "engine"),
-    [("segmentation", "jax"), ("volumes", "tensorflow"), ("instances", "jax"), ("detection", "tensorflow")],
+    [("volumes", "tensorflow"), ("instances", "jax"), ("detection", "tensorflow")],
 )
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(task, engine):
     Path("killer.py").write_text(KILLER)

@@ -15,7 +15,7 @@ from runner.support.tensor import Tensor
 
 
 def fastest_form(module: Any, plan: Plan, bits: int, cache: Cache | None = None) -> Any:
-    """Only a transformer on the CPU gains. An export of release 0.2.0 cannot be taken apart."""
+    """Only a transformer on the CPU gains. An export without `encoder_weights` cannot be taken apart."""
     if hasattr(module, "encoder_weights") and not tf.config.get_visible_devices("GPU"):
         return SplitModule(module, plan, bits, cache)
     return module

@@ -79,7 +79,9 @@ class FinalScoring:
         """What is chosen on validation, as fields of the result. Thresholds and the like become part of `plan`."""
         evaluator = self.plan.main.evaluator
         module = functools.cache(lambda: served(self.network, self.plan))
-        if self.plan.model.encoder_bits == 8 and not scores_on_devices(self.plan) and self._holds_in_8_bits(module()):
+        # A count has to be that of the exports, and rounding would move a few objects across their threshold.
+        may_round = self.plan.model.encoder_bits == 8 and not self.plan.finds_objects
+        if may_round and not scores_on_devices(self.plan) and self._holds_in_8_bits(module()):
             self._bits = 8
 
         calibration = {}
