@@ -108,7 +108,8 @@ def _check_options(options: OutputOptions, plan: Plan) -> None:
         "--threshold": plan.main.evaluator.needs_calibration or options.threshold is None,
     }
     if lacking := [flag for flag, has in has_output.items() if not has]:
-        raise refusal("predict-option", f"task={plan.task} has no such output", f"leave out {' and '.join(lacking)}")
+        subject = f"task={plan.task}" + (" on volumes" if plan.has_volumes else "")
+        raise refusal("predict-option", f"{subject} has no such output", f"leave out {' and '.join(lacking)}")
     if options.threshold is not None and not 0 <= options.threshold <= 1:
         raise refusal("predict-option", f"--threshold {options.threshold:g} is no score", "give one from 0 to 1")
     if options.polygons:
