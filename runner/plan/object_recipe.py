@@ -17,6 +17,8 @@ _TYPICAL_SIDE = 40
 _SMALL_SIDE = 24
 _WINDOWS = (512, 480, 448, 416, 384, 352, 320, 288, 256)
 _ROOM = 1.5  # a window is at least so many times as long as a large object
+_LARGE_TYPICAL_SIDE = 96
+_LARGE_SIDE = 240
 _CROP = 160
 _CROP_OF_LARGE = 320
 _DILATIONS = (2, 4, 8)  # with these, a token sees 240 pixels to each side
@@ -93,7 +95,7 @@ class ObjectRecipe(PixelRecipe):
     @property
     def has_large_objects(self) -> bool:
         """Their edges lie further from their middles than a decoder usually sees."""
-        return max(self.objects.typical / 0.6, self.objects.large / 1.5) * self.zoom > _CROP
+        return self.objects.typical * self.zoom > _LARGE_TYPICAL_SIDE or self.objects.large * self.zoom > _LARGE_SIDE
 
     def dilations(self) -> tuple[int, ...]:
         return _DILATIONS if self.has_tokens and self.has_large_objects else ()
