@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from runner.support import bucket_reads, storage
+from runner.support import bucket_reads, local_files, storage
 
 
 class Bucket:
@@ -33,7 +33,7 @@ class Bucket:
         """Moves a file or folder into the bucket."""
         url = f"{self.url}/{name or path}"
         storage.upload(Path(path), url)
-        storage.remove(Path(path))
+        local_files.remove(Path(path))
         return url
 
     def names_read(self, start):

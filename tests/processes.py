@@ -9,7 +9,7 @@ import urllib.request
 from pathlib import Path
 
 from runner.runs.journal import history
-from runner.support.storage import write_json
+from runner.support.local_files import write_json
 from tests.support import require, wait_for
 
 

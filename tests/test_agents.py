@@ -14,7 +14,7 @@ from runner.runs.identity import GridIdentity
 from runner.submit import submitter, sweeps
 from runner.submit.slurm import Slurm
 from runner.submit.submitter import Manner
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.interruptions import Interrupted
 from runner.support.progress import Progress
 from runner.sweep import journal
@@ -82,7 +82,7 @@ def test_a_trial_that_kills_every_agent_is_given_up_unless_it_gets_further(saves
     numbers = []
     for attempt in range(6):
         numbers.append(die_with_a_trial(sweep, folder, f"agent-{attempt}"))
-        storage.write_json(Path(folder, "trial-000/result.json"), {"steps": attempt * saves})
+        local_files.write_json(Path(folder, "trial-000/result.json"), {"steps": attempt * saves})
     assert numbers == [0] * 5 + [0 if saves else 1]
     assert saves or "lost 5 times" in Study(folder).outcome(0).detail
 
@@ -168,9 +168,9 @@ def test_an_array_of_the_last_release_is_followed_and_goes_on_in_its_folders(sub
     folder = Path("runs", Path(next(default_locations(sweep.config, identity))).name).absolute()
     points = [{"overrides": [f"seed={seed}"], "refusal": None} for seed in (1, 2)]
     record = {"format": 1, "target": "slurm", "name": submitter.name_for(str(folder)), "cancelled": False}
-    storage.write_json(folder / "submit/submission.json", record | {"handle": {"id": "5"}, "points": points})
-    storage.write_json(folder / "1/result.json", {"status": "interrupted", "steps": 4})
-    storage.write_text(folder / "submit/1/log.txt", "saved\n")
+    local_files.write_json(folder / "submit/submission.json", record | {"handle": {"id": "5"}, "points": points})
+    local_files.write_json(folder / "1/result.json", {"status": "interrupted", "steps": 4})
+    local_files.write_text(folder / "submit/1/log.txt", "saved\n")
 
     assert run(["status", str(folder), "--json"]) == run(["logs", str(folder), "--trial=1"]) == 0
     status, *log = capsys.readouterr().out.splitlines()

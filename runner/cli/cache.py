@@ -14,7 +14,7 @@ from runner.cli.output import Console
 from runner.cli.views import read_config
 from runner.config.validate import cache_dir
 from runner.pipeline.records import MANIFEST, lock_of
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.text import readable_bytes
 
 _KINDS = {
@@ -59,7 +59,7 @@ def _entries(root: Path) -> Iterator[tuple[Path, str, float]]:
 
 def _description_of(folder: Path) -> str | None:
     try:
-        return str(storage.read_json(folder / MANIFEST)["description"])
+        return str(local_files.read_json(folder / MANIFEST)["description"])
     except (OSError, ValueError, TypeError, LookupError):
         return None
 
@@ -73,7 +73,7 @@ def _remove_if_unused(path: Path) -> bool:
                 return False
         if _is_in_use(path):
             return False
-        storage.remove(path)
+        local_files.remove(path)
         return True
 
 

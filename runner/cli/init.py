@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.cli.output import Console
 from runner.findings import Finding, Reading, refusal
-from runner.support import storage
+from runner.support import local_files
 from runner.workflow.init.job_text import job_text
 from runner.workflow.init.proposal import draft_job
 from runner.workflow.protection import check_outputs
@@ -27,7 +27,7 @@ def init(arguments: Namespace, console: Console) -> None:
     ask = functools.partial(_ask, console) if is_interactive else None
     draft = draft_job(arguments.data, arguments.overrides, console, ask)
     text = job_text(draft, path)
-    storage.write_text(path, text)
+    local_files.write_text(path, text)
     console.findings(draft.findings)
     console.say(f"{text}\nwrote {arguments.out}; next: runner train {shlex.quote(arguments.out)}")
 

@@ -24,7 +24,7 @@ from runner.reporting.report import write_report
 from runner.runs import sample_scores
 from runner.runs.folder import FORMAT, PICTURES, REPORT, SAMPLE_SCORES, SAMPLES, SCORES
 from runner.runs.sample_scores import SampleScores
-from runner.support import storage
+from runner.support import local_files
 from runner.support.progress import Progress
 from runner.tasks.scores import Scores, bootstrap
 
@@ -111,7 +111,7 @@ class Assessment:
         self, folder: Path, title: str, findings: Sequence[Finding], history: dict[str, dict[int, float]]
     ) -> None:
         plan = self.predictor.plan
-        storage.write_json(folder / SCORES, self.as_json())
+        local_files.write_json(folder / SCORES, self.as_json())
         sample_scores.save(folder / SAMPLE_SCORES, self._by_sample)
         write_table(folder / SAMPLES, self._sample_table())
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.storage import file_stamp
 
 
@@ -13,9 +13,9 @@ def derived(source: str, purpose: str, cache: Path, write: Callable[[Path], obje
     target = storage.cache_folder(cache, "unpacked", hold=True) / storage.digest(file_stamp(source), purpose)
     checksum = target.with_suffix(".checksum")
     with contextlib.suppress(OSError):
-        if checksum.read_bytes() == storage.file_digest(target).encode():
+        if checksum.read_bytes() == local_files.file_digest(target).encode():
             return target
-    with storage.replacing(target) as scratch:
+    with local_files.replacing(target) as scratch:
         write(scratch)
-    storage.write_text(checksum, storage.file_digest(target))
+    local_files.write_text(checksum, local_files.file_digest(target))
     return target

@@ -20,7 +20,7 @@ from filelock import FileLock
 from runner.findings import refusal
 from runner.io import zips
 from runner.io.raster import BadFile
-from runner.support import disks, storage
+from runner.support import disks, local_files, storage
 from runner.support.bucket_reads import ObjectReader, read_object
 from runner.support.cache import Cache
 from runner.support.filetypes import is_image_name, is_shard_name
@@ -209,7 +209,7 @@ def _update_zip(archive: str, members: dict[str, zips.Member], folder: Path) -> 
 
 
 def _unpack(archive: str, member: zips.Member, path: str, time: float) -> None:
-    with storage.replacing(Path(path)) as scratch:
+    with local_files.replacing(Path(path)) as scratch:
         with _open_member(archive, member) as source, scratch.open("wb") as target:
             zips.unpack(member, source, target)
         os.utime(scratch, (time, time))
@@ -235,7 +235,7 @@ def _remove_others(folder: Path, objects: Collection[str]) -> None:
 
 
 def _download(url: str, path: str, time: float) -> None:
-    with storage.replacing(Path(path)) as scratch:
+    with local_files.replacing(Path(path)) as scratch:
         with storage.bucket(url) as (filesystem, name):
             filesystem.get_file(name, str(scratch))
         os.utime(scratch, (time, time))

@@ -36,7 +36,7 @@ from runner.pipeline.records import (
 )
 from runner.pipeline.tokens import Tokenizer, add_tokens
 from runner.plan.schema import Plan
-from runner.support import lease, storage
+from runner.support import lease, local_files, storage
 from runner.support.parallel import chunks, in_threads
 from runner.support.progress import Progress
 from runner.support.text import counted
@@ -62,7 +62,7 @@ def prepare(
         with lock_of(folder), _turn_to_share(remote) as is_shared:
             is_ready = is_sound(folder)
             if remote and is_shared and not is_ready:
-                storage.remove(folder)
+                local_files.remove(folder)
                 storage.download(remote, folder, [lease.FOLDER])
                 is_ready = is_sound(folder)
             if not is_ready:
@@ -70,8 +70,8 @@ def prepare(
                     message = f"the prepared {split} data is damaged, and is rebuilt"
                     progress.report(Finding("cache", "warning", message))
                 for leftover in folder.parent.glob(f".partial-*-{key}"):
-                    storage.remove(leftover)
-                with storage.replacing(folder) as scratch:
+                    local_files.remove(leftover)
+                with local_files.replacing(folder) as scratch:
                     _Writer(samples, split, plan, options, progress).write(scratch, tokens_of)
                 is_shared = False
             if remote and not is_shared:
@@ -147,7 +147,7 @@ class _Writer:
             assert tokens_of
             add_tokens(folder, layout, tokens_of, self.plan, self.split, self.progress)
         np.save(folder / INDEX, index)
-        storage.write_text(folder / MANIFEST, layout.model_dump_json())
+        local_files.write_text(folder / MANIFEST, layout.model_dump_json())
         seal(folder)
 
     def _description(self) -> str:

@@ -15,7 +15,7 @@ from runner.findings import refusal
 from runner.grid import Size, fits_in
 from runner.pipeline.crops import favoured_classes
 from runner.plan.schema import Draft
-from runner.support import disks, storage, usercode
+from runner.support import disks, local_files, storage, usercode
 from runner.support.frozen import Frozen
 from runner.support.parallel import in_threads
 from runner.support.tensor import Arrays
@@ -160,17 +160,17 @@ def lock_of(entry: Path) -> FileLock:
 
 def _checksums(folder: Path) -> dict[str, str]:
     files = sorted(file for file in folder.iterdir() if file.name != CHECKSUMS)
-    return dict(zip((file.name for file in files), in_threads(storage.file_digest, files), strict=True))
+    return dict(zip((file.name for file in files), in_threads(local_files.file_digest, files), strict=True))
 
 
 def seal(folder: Path) -> None:
-    storage.write_json(folder / CHECKSUMS, _checksums(folder))
+    local_files.write_json(folder / CHECKSUMS, _checksums(folder))
 
 
 def is_sound(folder: Path) -> bool:
     """Reads every byte, which costs less than one epoch does."""
     try:
-        return bool(storage.read_json(folder / CHECKSUMS) == _checksums(folder))
+        return bool(local_files.read_json(folder / CHECKSUMS) == _checksums(folder))
     except (OSError, ValueError):
         return False
 

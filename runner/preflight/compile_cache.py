@@ -8,7 +8,7 @@ from typing import Any
 from runner.findings import JobError
 from runner.pipeline.placement import crossing_layout
 from runner.plan.schema import Plan
-from runner.support import storage, usercode
+from runner.support import local_files, storage, usercode
 from runner.support.environment import PACKAGE
 
 CompileResult = dict[str, Any]
@@ -22,11 +22,11 @@ def remembered(
     """`decide` gives the verdict, and whether it is about the step rather than about this machine's state."""
     path = storage.cache_folder(cache, "compiled") / f"{storage.digest(_step_of(plan), circumstances)}.json"
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-        return dict(storage.read_json(path)["verdict"])
+        return dict(local_files.read_json(path)["verdict"])
     result, is_final = decide()
     if is_final:
         with contextlib.suppress(OSError, JobError):
-            storage.write_json(path, {"verdict": result})
+            local_files.write_json(path, {"verdict": result})
     return result
 
 

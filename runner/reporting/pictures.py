@@ -15,7 +15,7 @@ from runner.grid import nearest
 from runner.objects import COUNTED, Objects
 from runner.reporting import views
 from runner.reporting.titles import as_label, sample_titles
-from runner.support import storage
+from runner.support import local_files
 from runner.tasks.objects.writer import ObjectWriter
 from runner.tasks.writer import RasterWriter, RowWriter, Writer
 
@@ -80,7 +80,7 @@ def is_drawn_like_target(image: np.ndarray, target: np.ndarray, restores: bool) 
 
 
 def save(figure: Figure, path: Path) -> None:
-    with storage.replacing(path) as scratch, warnings.catch_warnings():
+    with local_files.replacing(path) as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about glyphs that the font lacks
         figure.savefig(scratch, dpi=100, format=path.suffix[1:] or "png")
 

@@ -10,7 +10,7 @@ import jinja2
 from runner.findings import FILES_SHOWN, Finding
 from runner.plan.schema import Plan
 from runner.reporting.summary import plan_rows
-from runner.support import storage
+from runner.support import local_files
 
 
 def fixed(value: float) -> str:
@@ -35,4 +35,4 @@ def write_report(
         metric_names=sorted(names, key=lambda name: f"val/{name}" != plan.objective.monitor),
         images={name: base64.b64encode(file.read_bytes()).decode() for name, file in images.items()},
     )
-    storage.write_text(path, page)
+    local_files.write_text(path, page)

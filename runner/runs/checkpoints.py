@@ -19,7 +19,7 @@ import xxhash
 
 from runner.findings import Finding, JobError, cause, refusal
 from runner.runs.folder import CHECKPOINTS, RESULT, RunFolder
-from runner.support import storage
+from runner.support import local_files
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays, Shapes
 
@@ -188,7 +188,7 @@ def _save_frozen(folder: RunFolder, frozen: Arrays) -> str:
 
 
 def _write(path: Path, arrays: Arrays) -> None:
-    with storage.replacing(path) as scratch, scratch.open("wb") as file:
+    with local_files.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
         file.flush()
         os.fsync(file.fileno())

@@ -18,7 +18,7 @@ from runner.migrations.jobs import with_current_names
 from runner.runs import folder as names
 from runner.runs.folder import RunFolder
 from runner.runs.identity import MINUTES, GridIdentity, Identity
-from runner.support import disks, storage
+from runner.support import disks, local_files, storage
 from runner.support.lease import Lease
 from runner.support.progress import Progress
 from runner.version import __version__
@@ -56,7 +56,7 @@ def claim(
                     raise refusal("run-locked", message, "wait for it, or choose another output.dir")
                 continue
             if folder.remote:
-                storage.remove(folder.path)  # the bucket is the truth
+                local_files.remove(folder.path)  # the bucket is the truth
                 folder.pull(() if will_train else (names.CHECKPOINTS, names.SAVED_MODEL, names.SUBMIT))
 
             holds_run = (folder.path / names.IDENTITY).exists() or folder.has_trained
@@ -70,7 +70,7 @@ def claim(
             if not folder.read(names.IDENTITY):
                 folder.write(names.IDENTITY, {"keys": identity.keys(), earlier.RELEASE: __version__})
             for leftover in list(folder.path.rglob(".partial-*")):
-                storage.remove(leftover)
+                local_files.remove(leftover)
             yield folder
             return
 

@@ -21,7 +21,7 @@ from runner.migrations.jobs import is_whole_in_format_1
 from runner.migrations.plans import migrate_plan
 from runner.plan.schema import PLAN_FORMAT, Plan
 from runner.runs import fields, relocation
-from runner.support import lease, storage
+from runner.support import lease, local_files, storage
 from runner.support.environment import default_cache_dir
 from runner.support.text import natural_order
 
@@ -127,12 +127,12 @@ class RunFolder:
             storage.put_text(self._to_write(name), storage.fetch_text(str(self.path / name)))
 
     def remove(self, name: str) -> None:
-        storage.remove(self.path / name)
+        local_files.remove(self.path / name)
         if self.remote:
             storage.delete(self._to_write(name))
 
     def write_text(self, name: str, text: str) -> None:
-        storage.write_text(self.path / name, text)
+        local_files.write_text(self.path / name, text)
         self.publish(name)
 
     def write(self, name: str, content: dict[str, Any]) -> None:
@@ -146,7 +146,7 @@ class RunFolder:
     def read(self, name: str) -> dict[str, Any]:
         """A JSON file's content; empty if there is no such file."""
         try:
-            content = storage.read_json(self.path / name)
+            content = local_files.read_json(self.path / name)
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except (OSError, ValueError) as error:
@@ -234,7 +234,7 @@ class RunFolder:
                 continue
             if not (self.path / name).is_file():
                 raise self.damage(export, f"{name} is missing")
-            if storage.file_digest(self.path / name) != checksum:
+            if local_files.file_digest(self.path / name) != checksum:
                 raise self.damage(export, f"{name} is not as it was written")
 
     def weights(self) -> dict[str, np.ndarray]:

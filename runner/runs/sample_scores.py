@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.data.survey.samples import Surveyed
 from runner.plan.schema import Plan
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.tasks.scores import Scores, bootstrap
 
 _ROUNDING = 1e-12  # two orders of summing differ by less
@@ -44,7 +44,7 @@ def save(path: Path, by_split: Mapping[str, SampleScores]) -> None:
     for split, (keys, units, scores) in by_split.items():
         own = {"keys": np.array(keys, bytes), "units": np.array(units), **scores.as_arrays()}
         arrays |= {f"{split}/{name}": values for name, values in own.items()}
-    with storage.replacing(path) as scratch, scratch.open("wb") as file:
+    with local_files.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 

@@ -19,7 +19,7 @@ from runner.submit.programs import Command
 from runner.submit.record import FORMAT, Allocation, Submission
 from runner.submit.staged_files import staged_files
 from runner.submit.target import ACTIVE, JobRequest, Launch, Report, State, Target
-from runner.support import accelerators, storage
+from runner.support import accelerators, local_files, storage
 from runner.support.environment import shipped
 from runner.support.interruptions import EXIT_INTERRUPTED
 from runner.workflow.check import Checked
@@ -115,7 +115,7 @@ class CloudTpu(Target):
         submission = request.submission
         # A file of its own, so that no line of the user's can keep the script from deleting the TPU.
         lines = (f"# format: {FORMAT}", *settings.export_lines(config), *config.setup, "")
-        storage.write_text(submission.folder / SETUP, "\n".join(lines))
+        local_files.write_text(submission.folder / SETUP, "\n".join(lines))
         _pack(submission.folder)
         for allocation in submission.allocations:
             renderer.write(
@@ -134,7 +134,7 @@ class CloudTpu(Target):
                 uv_version=_UV_VERSION,
                 cancelled=CANCELLED,
             )
-            storage.write_json(allocation.folder / REQUEST, _queued_resource(request, allocation))
+            local_files.write_json(allocation.folder / REQUEST, _queued_resource(request, allocation))
 
     def launches(self, request: JobRequest, allocations: Sequence[Allocation]) -> list[Launch]:
         return [Launch([allocation], _creation(request, allocation)) for allocation in allocations]
@@ -303,7 +303,7 @@ def _pack(folder: Path) -> None:
     def without_bytecode(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         return None if entry.name.endswith("__pycache__") else entry
 
-    with storage.replacing(folder / ARCHIVE) as scratch, tarfile.open(scratch, "w:gz", dereference=True) as archive:
+    with local_files.replacing(folder / ARCHIVE) as scratch, tarfile.open(scratch, "w:gz", dereference=True) as archive:
         for name in (*staged_files(folder), SETUP):
             archive.add(folder / name, name)
         archive.add(package, "package/runner", filter=without_bytecode)

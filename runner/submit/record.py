@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 
 from runner.findings import JobError, cause, refusal
 from runner.runs.folder import SUBMIT
-from runner.support import lease, storage
+from runner.support import lease, local_files, storage
 from runner.support.environment import default_cache_dir
 from runner.support.frozen import Frozen
 
@@ -70,7 +70,7 @@ class Submission(Frozen):
         return allocations
 
     def save(self) -> None:
-        storage.write_json(self.folder / RECORD, self.model_dump(mode="json", exclude={"location"}))
+        local_files.write_json(self.folder / RECORD, self.model_dump(mode="json", exclude={"location"}))
         if self.handle and storage.is_remote(self.location):
             storage.upload(self.folder / RECORD, f"{self.files}/{RECORD}")
 
@@ -113,7 +113,7 @@ def _index() -> Path:
 def add_to_index(location: str) -> None:
     """Of all that was submitted from this machine, for `runner list`."""
     with contextlib.suppress(OSError, JobError):
-        storage.write_json(_index() / f"{storage.digest(location)[:12]}.json", location)
+        local_files.write_json(_index() / f"{storage.digest(location)[:12]}.json", location)
 
 
 def indexed_locations() -> list[str]:
@@ -121,5 +121,5 @@ def indexed_locations() -> list[str]:
     locations = []
     for file in sorted(_index().glob("*.json"), key=os.path.getmtime):
         with contextlib.suppress(OSError, ValueError):
-            locations.append(str(storage.read_json(file)))
+            locations.append(str(local_files.read_json(file)))
     return locations

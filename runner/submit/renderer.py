@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from runner.submit.record import FORMAT
-from runner.support import storage
+from runner.support import local_files
 from runner.support.yaml_text import as_yaml
 
 
@@ -49,4 +49,4 @@ def write(path: Path, template: str, **values: Any) -> None:
     environment.filters.update(
         shell=lambda value: shlex.quote(str(value)), sbatch=_sbatch, yaml=_yaml, yaml_block=_yaml_block
     )
-    storage.write_text(path, environment.get_template(template).render(format=FORMAT, **values))
+    local_files.write_text(path, environment.get_template(template).render(format=FORMAT, **values))

@@ -13,7 +13,7 @@ from runner.submit import disk, reach
 from runner.submit.record import JOB, SWEEP, Submission
 from runner.submit.start_up import start_up_on
 from runner.submit.target import Target
-from runner.support import hub, storage, usercode
+from runner.support import hub, local_files, storage, usercode
 from runner.support.credentials import scrub
 from runner.tracking.store import experiment_name, tracking_uri
 from runner.workflow.check import Checked
@@ -40,7 +40,7 @@ def stage_config(config: JobConfig, settled: keys.Tree, folder: Path, target: Ta
 
     copies = copy_code(stored.code_references(config), folder)
     locations.rewrite(tree, "code", lambda name: copies.get(name, name))
-    storage.write_text(folder / JOB, stored.as_text(tree))
+    local_files.write_text(folder / JOB, stored.as_text(tree))
 
 
 def settled_keys(job: Checked, submission: Submission, target: Target) -> keys.Tree:
@@ -92,14 +92,14 @@ def _stage_encoder(job: Checked, submission: Submission, target: Target) -> str 
     for file in hub.files_in(model.encoder_folder):
         if not (copy / file.name).exists():
             copy.mkdir(parents=True, exist_ok=True)
-            with storage.replacing(copy / file.name) as scratch:
+            with local_files.replacing(copy / file.name) as scratch:
                 shutil.copyfile(file, scratch)
     return f"{submission.files}/{ENCODERS}"
 
 
 def copy_code(references: list[str], folder: Path) -> dict[str, str]:
     """Returns each reference as the staged job writes it. Each import root gets a folder of its own."""
-    storage.remove(folder / CODE)
+    local_files.remove(folder / CODE)
     roots: dict[Path, str] = {}
     copies = {}
     for reference in references:

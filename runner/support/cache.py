@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.bucket_reads import read_object
 
 
@@ -56,7 +56,7 @@ class Cache:
                 filesystem.pipe_file(path, content)
             return
         self._part_of(name)
-        with storage.replacing(self.local / name) as scratch:
+        with local_files.replacing(self.local / name) as scratch:
             scratch.write_bytes(content)
 
     def delete(self, name: str) -> None:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from runner.findings import JobError, cause, choose_from, refusal
-from runner.support import storage
+from runner.support import local_files, storage
 
 PREFIX = "hf://"
 WEIGHTS = ("model.safetensors", "model.weights.h5")
@@ -131,7 +131,7 @@ def weights_digest(folder: str) -> str:
 
 def config_digest(folder: str) -> str:
     file = Path(folder, "config.json")
-    return storage.file_digest(file)[:12] if file.is_file() else ""
+    return local_files.file_digest(file)[:12] if file.is_file() else ""
 
 
 def _digest_of(file: Path) -> str:
@@ -141,7 +141,7 @@ def _digest_of(file: Path) -> str:
 
 @functools.lru_cache(64)
 def _remembered_digest(file: Path, stamp: tuple[int, ...]) -> str:
-    return storage.file_digest(file)
+    return local_files.file_digest(file)
 
 
 def _has_weights(folder: str) -> bool:

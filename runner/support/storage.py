@@ -1,12 +1,9 @@
-"""Local and remote locations: atomic writes, and local mirrors of what lives in a bucket."""
+"""Locations on a disk or in a bucket, and local mirrors of the latter."""
 
 import contextlib
-import hashlib
 import json
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,12 +12,11 @@ from typing import IO, Any, NamedTuple
 import xxhash
 
 from runner.findings import JobError, cause, refusal
-from runner.support import disks
+from runner.support import disks, local_files
 from runner.support.environment import default_cache_dir
 
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
 _TRANSFERS = 16
-_LONGEST_KEPT_NAME = 100  # bytes
 CACHE_TAG = "CACHEDIR.TAG"
 MIRROR = "runner-mirror"  # the folder that stands for data in buckets; see io/mirror.py
 _held: dict[Path, IO[bytes]] = {}
@@ -69,75 +65,6 @@ def file_stamp(path: str) -> str:
         return f"{in_bucket}:{int(status.st_mtime)}"
     # The change time also moves when a copy restores the modification time.
     return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-
-
-def _scratch_for(path: Path) -> Path:
-    # Only the end of a long name, which has the extension, so that this one is not too long for the file system.
-    ending = os.fsencode(path.name)[-_LONGEST_KEPT_NAME:].decode(errors="ignore")
-    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{ending}")
-
-
-def _move_into_place(source: Path, path: Path) -> None:
-    """A folder cannot be replaced in one step, so the old one is moved aside first and removed last."""
-    old = _scratch_for(path)
-    if path.is_dir():
-        path.rename(old)
-    os.replace(source, path)
-    remove(old)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path for a file or folder, which takes the place of `path` only once complete."""
-    scratch = _scratch_for(path)
-    try:
-        with disks.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield scratch
-            _move_into_place(scratch, path)
-    finally:
-        remove(scratch)
-
-
-@contextlib.contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """Yields a scratch folder. What it holds takes its place in `folder` only once all of it is complete."""
-    scratch = _scratch_for(folder / "staged")
-    try:
-        with disks.writing(scratch):
-            scratch.mkdir()
-            yield scratch
-            for entry in sorted(scratch.iterdir()):
-                _move_into_place(entry, folder / entry.name)
-    finally:
-        remove(scratch)
-
-
-def remove(path: Path) -> None:
-    if os.path.isdir(path):
-        shutil.rmtree(path, ignore_errors=True)
-    elif os.path.lexists(path):
-        path.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, indent=2) + "\n")
-
-
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
 
 
 def filesystem_of(url: str) -> tuple[Any, str]:
@@ -192,7 +119,7 @@ def download(url: str, target: Path, leave_out: Collection[str] = ()) -> None:
     record = target.with_name(f".{target.name}.versions.json")
     fetched: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
-        fetched = dict(read_json(record))
+        fetched = dict(local_files.read_json(record))
 
     versions = {name: stored.version for name, stored in objects_in(url).items()}
     wanted = [name for name in versions if set(name.split("/")[:-1]).isdisjoint(leave_out)]
@@ -200,7 +127,7 @@ def download(url: str, target: Path, leave_out: Collection[str] = ()) -> None:
 
         def fetch(name: str) -> None:
             if fetched.get(name) != _with_copy(versions[name], target / name):
-                with replacing(target / name) as scratch:
+                with local_files.replacing(target / name) as scratch:
                     filesystem.get_file(f"{root}/{name}".rstrip("/"), str(scratch))
 
         with ThreadPoolExecutor(_TRANSFERS) as pool:
@@ -209,7 +136,7 @@ def download(url: str, target: Path, leave_out: Collection[str] = ()) -> None:
     for name in fetched.keys() - versions.keys():
         (target / name).unlink(missing_ok=True)
     kept = {name: version for name, version in fetched.items() if name in versions}
-    write_json(record, kept | {name: _with_copy(versions[name], target / name) for name in wanted})
+    local_files.write_json(record, kept | {name: _with_copy(versions[name], target / name) for name in wanted})
 
 
 def download_some(url: str, target: Path, paths: Sequence[Path]) -> None:
@@ -219,7 +146,7 @@ def download_some(url: str, target: Path, paths: Sequence[Path]) -> None:
         for path in paths:
             name = f"{root}/{path.relative_to(target).as_posix()}"
             if name in present:
-                with replacing(path) as scratch:
+                with local_files.replacing(path) as scratch:
                     filesystem.get_file(name, str(scratch))
 
 
@@ -274,7 +201,7 @@ def fetch_json(location: str) -> dict[str, Any]:
 def put_text(location: str, text: str) -> None:
     """Writes a file on disk or in a bucket, so that a reader gets the old text or the new."""
     if not is_remote(location):
-        write_text(Path(location), text)
+        local_files.write_text(Path(location), text)
         return
     with bucket(location) as (filesystem, path):
         filesystem.pipe_file(path, text.encode(errors="backslashreplace"))

@@ -12,7 +12,7 @@ from runner.findings import JobError, refusal
 from runner.pipeline.records import key_of
 from runner.pipeline.sizes import PREPARED_SPLITS
 from runner.runs import logs
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.environment import cores, module_command, users_variables
 from runner.support.interruptions import EXIT_INTERRUPTED, EXIT_REFUSED, Interrupted, stop_requests
 from runner.support.machine import inspect_machine
@@ -46,7 +46,7 @@ class _TrialProcess:
         variables = _hand_over(config, study.local(job)) | variables
         self._log = f"{study.trial_name(number)}/{logs.name_for(agent.host, agent.hosts)}"
         if storage.is_remote(study.location):  # it goes on from an earlier attempt's
-            storage.write_text(study.local(self._log), storage.fetch_text(f"{study.location}/{self._log}"))
+            local_files.write_text(study.local(self._log), storage.fetch_text(f"{study.location}/{self._log}"))
 
         command = [*module_command("runner"), "sweep-trial", study.location, str(study.local(job)), str(number)]
         with study.local(self._log).open("ab") as log:
@@ -165,7 +165,7 @@ def _remove_other_records(job: Checked) -> None:
     needed = {key_of(job.splits[name], name, job.plan) for name in PREPARED_SPLITS if job.splits[name]}
     for folder in job.cache.local.glob("prepared/*/"):
         if folder.name not in needed:
-            storage.remove(folder)
+            local_files.remove(folder)
 
 
 def _share_of_machine(parallel: int, slot: int) -> dict[str, str]:
@@ -182,7 +182,7 @@ def _hand_over(config: JobConfig, file: Path) -> dict[str, str]:
     tree = stored.declared(config)
     keys.drop(tree, "sweep")
     keys.drop(tree, "tracking.uri")  # it may hold a password
-    storage.write_text(file, jobfile.dump(tree | {"name": config.name}))
+    local_files.write_text(file, jobfile.dump(tree | {"name": config.name}))
     return users_variables() | {"MLFLOW_TRACKING_URI": tracking_uri(config.tracking)}
 
 

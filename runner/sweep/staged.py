@@ -11,7 +11,7 @@ from runner.config.compose import compose
 from runner.config.schema import JobConfig
 from runner.config.validate import parse
 from runner.findings import JobError, refusal
-from runner.support import storage
+from runner.support import local_files
 from runner.support.credentials import scrub
 from runner.support.frozen import Frozen
 from runner.sweep import space
@@ -43,11 +43,11 @@ class StagedSweep(Frozen):
     code: dict[str, str]  # each reference to the user's code, and its copy beside this file
 
     def save(self, file: Path) -> None:
-        storage.write_text(file, json.dumps(self.model_dump(mode="json"), separators=(",", ":")) + "\n")
+        local_files.write_text(file, json.dumps(self.model_dump(mode="json"), separators=(",", ":")) + "\n")
 
     @classmethod
     def load(cls, file: Path) -> "StagedSweep":
-        return cls.model_validate(storage.read_json(file))
+        return cls.model_validate(local_files.read_json(file))
 
     def as_sweep(self, folder: Path, overrides: Sequence[str] = ()) -> Sweep:
         """`folder` holds the file. `overrides` are those of the agent's machine."""

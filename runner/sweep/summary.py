@@ -3,7 +3,7 @@
 from runner.config import keys, stored
 from runner.inference.outputs.tables import write_table
 from runner.reporting import charts, pictures
-from runner.support import storage
+from runner.support import local_files
 from runner.support.text import counted
 from runner.sweep.definition import Sweep
 from runner.sweep.settings import Setting
@@ -77,4 +77,4 @@ def _write_best_job(sweep: Sweep, study: Study) -> None:
         runs = counted(len(settings[0].scores), "run")
         heading = f"# The best of {counted(len(settings), 'setting')}: {sweep.metric} {settings[0].spread} in {runs}\n"
     tree = {key: value for key, value in tree.items() if value != {}}
-    storage.write_text(study.local(BEST), heading + stored.as_text(tree))
+    local_files.write_text(study.local(BEST), heading + stored.as_text(tree))

@@ -11,7 +11,7 @@ from runner.config.compose import load_config
 from runner.findings import JobError, refusal
 from runner.runs.claim import working_copy
 from runner.runs.folder import PLAN
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.child import stop_with_parent
 from runner.support.interruptions import Interrupted, TrainingFailed
 from runner.support.progress import Progress, Relay
@@ -74,7 +74,7 @@ def _remove_working_copy(job_file: str, study: Study, number: int) -> None:
     if storage.is_remote(study.location) and study.outcome(number):
         copy = working_copy(study.trial_dir(number), load_config(job_file))
         assert copy
-        storage.remove(copy)
+        local_files.remove(copy)
 
 
 def _train_and_record(job_file: str, study: Study, number: int, pruning: _Pruning) -> None:

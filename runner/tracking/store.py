@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from runner.config.schema import TrackingConfig
 from runner.findings import Findings, JobError, cause, refusal
-from runner.support import storage
+from runner.support import local_files
 from runner.tracking import moved_store
 
 _SECONDS_TO_ANSWER = 8
@@ -111,7 +111,7 @@ def _create_database(file: Path) -> None:
     with tempfile.TemporaryDirectory(dir=in_memory) as folder:
         store = SqlAlchemyStore(f"{_SQLITE}{folder}/new.db", (file.parent / moved_store.ARTIFACTS).as_uri())
         store.engine.dispose()
-        with storage.replacing(file) as scratch:
+        with local_files.replacing(file) as scratch:
             shutil.copyfile(Path(folder, "new.db"), scratch)
 
 

@@ -19,7 +19,7 @@ from runner.plan.sections import at_spacing
 from runner.runs import relocation
 from runner.runs.folder import ASSESSMENT, EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
 from runner.runs.overlap import copies_among, related_to_training, same_images
-from runner.support import storage, usercode
+from runner.support import local_files, storage, usercode
 from runner.support.progress import Progress
 from runner.support.text import counted
 from runner.workflow.models import Runs, Work
@@ -154,7 +154,7 @@ def _check_out(out: str, folders: Sequence[RunFolder], config: JobConfig) -> Non
     outputs = [str(Path(out, name)) for name in (SCORES, REPORT, f"{PICTURES}/predictions.png")]
     check_outputs(outputs, [config, *(folder.config() for folder in folders)], folders[:1])
     with contextlib.suppress(OSError, ValueError, TypeError):
-        if "evaluated" in storage.read_json(Path(out, SCORES)):
+        if "evaluated" in local_files.read_json(Path(out, SCORES)):
             return
     if foreign := [name for name in ASSESSMENT if Path(out, name).exists()]:
         raise refusal("overwrite", f"--out {out} holds files that no evaluation wrote", "choose another --out", foreign)

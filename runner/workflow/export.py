@@ -15,7 +15,7 @@ from runner.inference.export.formats import OUTPUTS, ExportFormat
 from runner.inference.runtimes import onnx_file
 from runner.plan.schema import Plan
 from runner.runs.folder import RunFolder
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.environment import import_frameworks, quiet_native_logs
 from runner.support.progress import Progress
 from runner.support.tensor import Arrays
@@ -115,7 +115,7 @@ def _format_of(declared: str | None, out: str) -> str:
 def _written(out: str) -> Iterator[Path]:
     """A scratch file that becomes `out` if the block succeeds."""
     if not storage.is_remote(out):
-        with storage.replacing(Path(out).absolute()) as scratch:
+        with local_files.replacing(Path(out).absolute()) as scratch:
             yield scratch
         return
     with tempfile.TemporaryDirectory() as folder:

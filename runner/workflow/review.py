@@ -23,7 +23,7 @@ from runner.review.ranking import Case
 from runner.review.second_opinion import SecondOpinion
 from runner.runs.folder import RunFolder
 from runner.runs.overlap import related_to_training
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.progress import Progress
 from runner.support.text import counted
 from runner.workflow.models import Runs, Work
@@ -62,7 +62,7 @@ def review_runs(
 
     work = Work(samples, model_inputs(samples, plan, options), options, cache=cache)
     folder.mkdir(parents=True, exist_ok=True)
-    with runs.loaded(work, findings) as (predictors, _), storage.staging(folder) as stage:
+    with runs.loaded(work, findings) as (predictors, _), local_files.staging(folder) as stage:
         predictors[0].plan = plan
         everyone = Ensemble(predictors)
         plan = everyone.plan

@@ -11,7 +11,7 @@ from runner.grid import Window
 from runner.io import mirror
 from runner.io.images import open_file
 from runner.io.raster import ReadOptions
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.cache import Cache
 from tests.support import quick, refused, save, scene, write_pairs
 
@@ -84,6 +84,6 @@ def test_a_window_of_a_large_object_takes_a_small_part_of_it(memory_bucket):
 
 def test_the_cache_and_runs_among_the_data_are_not_data(memory_bucket):
     for name in ("a.csv", "cache/shards/1", "runs/a/identity.json", "runs/a/config.yaml", "set/identity.json"):
-        storage.write_text(Path("top", name), "x")
+        local_files.write_text(Path("top", name), "x")
     url = memory_bucket.put("top")
     assert sorted(mirror.listing(url, Cache(f"{url}/cache"))) == ["a.csv", "set/identity.json"]

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runner.support import storage
+from runner.support import local_files
 from tests.submit.gcloud import resources
 from tests.submit.servers import write_program
 
@@ -32,7 +32,7 @@ class Cloud:
     def set_state(self, state, tpu=None):
         """Of the only TPU, unless one is named."""
         (name,) = [tpu] if tpu else self.tpus()
-        storage.write_text(self.folder / f"{name}.state", state)
+        local_files.write_text(self.folder / f"{name}.state", state)
         return name
 
     def add_program(self, name, lines):

@@ -14,7 +14,7 @@ import pytest
 import runner
 from runner.cli.main import run as run_command
 from runner.plan.sections import Device
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.tracking import live, mirror
 from tests.processes import started, wait_for_server
 from tests.shortcuts import train_only
@@ -214,8 +214,8 @@ def test_a_submitted_run_trains_without_its_server_and_shows_live_curves_once_th
 def test_list_shows_runs_with_their_state_progress_and_score(job, capsys):
     for name, change in (("done", {}), ("killed", {"status": "running", "steps": 1, "metrics": {}})):
         shutil.copytree("run", f"runs/{name}")
-        storage.write_json(Path(f"runs/{name}/result.json"), result_of("run") | change)
-    storage.write_text(Path("runs/broken/result.json"), "{")
+        local_files.write_json(Path(f"runs/{name}/result.json"), result_of("run") | change)
+    local_files.write_text(Path("runs/broken/result.json"), "{")
     Path("runs/notes.txt").touch()
     assert run_command(["list", "runs"]) == 0
     said = capsys.readouterr()

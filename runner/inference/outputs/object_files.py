@@ -20,7 +20,7 @@ from runner.inference.outputs.writers import ImageWriter, Style
 from runner.io.raster import BadFile, Raster
 from runner.objects import Objects, Patch
 from runner.objects.numbered import numbered_strips
-from runner.support import storage
+from runner.support import local_files
 
 OBJECTS = "objects.csv"
 COUNTS = "counts.csv"
@@ -78,7 +78,7 @@ class ObjectFiles(PredictionWriter):
             {"id": number, "name": name} for number, name in zip(self._writer.category_ids, names, strict=True)
         ]
         content = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
-        storage.write_text(self._out / COCO, json.dumps(content))
+        local_files.write_text(self._out / COCO, json.dumps(content))
         signature.sign_beside(self._out / COCO)
 
     def _annotations(self, objects: Objects, size: Size) -> list[dict[str, Any]]:
@@ -116,7 +116,7 @@ class ObjectFiles(PredictionWriter):
             properties = {name: value for name, value in zip(HEADER, rows[row], strict=True) if value != ""}
             features.append(f'{{"type": "Feature", "properties": {json.dumps(properties)}, "geometry": {geometry}}}')
         path = polygons_path(self._paths[sample.id])
-        storage.write_text(path, '{"type": "FeatureCollection", "features": [\n' + ",\n".join(features) + "\n]}\n")
+        local_files.write_text(path, '{"type": "FeatureCollection", "features": [\n' + ",\n".join(features) + "\n]}\n")
         signature.sign_beside(path)
 
 

@@ -13,7 +13,7 @@ from runner.grid import Size
 from runner.io.geo.geotiff import RPC, TIE_POINTS
 from runner.io.geo.placement import WGS84, Placement, crs_name, reprojected
 from runner.io.raster import Raster
-from runner.support import storage
+from runner.support import local_files
 from runner.support.extras import geo_library
 from runner.support.text import folded
 from runner.tasks.writer import Writer
@@ -91,7 +91,7 @@ class PolygonWriter:
             rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
             self._ids,
             Path(self._scratch.name, "holes").open("w+b") as holes,
-            storage.replacing(self.path) as scratch,
+            local_files.replacing(self.path) as scratch,
             scratch.open("w", encoding="utf-8") as file,
         ):
             tracer = Tracer(holes)

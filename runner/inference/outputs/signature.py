@@ -11,7 +11,7 @@ from pathlib import Path
 
 import xxhash
 
-from runner.support import storage
+from runner.support import local_files
 
 MARKED_BESIDE = (".csv", ".geojson", ".json", ".nii", ".gz")
 _KEYWORD = b"runner prediction\0"
@@ -27,7 +27,7 @@ def sign_image(path: Path) -> None:
 
 
 def sign_beside(path: Path) -> None:
-    storage.write_text(mark_beside(path), storage.file_digest(path))
+    local_files.write_text(mark_beside(path), local_files.file_digest(path))
 
 
 def mark_beside(path: Path) -> Path:
@@ -37,7 +37,7 @@ def mark_beside(path: Path) -> Path:
 def is_signed(path: Path) -> bool:
     try:
         if path.suffix in MARKED_BESIDE:
-            return mark_beside(path).read_bytes() == storage.file_digest(path).encode()
+            return mark_beside(path).read_bytes() == local_files.file_digest(path).encode()
         with path.open("rb") as file:
             ending_bytes = len(_ending(path, _checksum(path, 0)))  # the same for any checksum
             content_bytes = file.seek(-ending_bytes, os.SEEK_END)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner.support import storage
+from runner.support import local_files
 
 
 def as_table(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str]) -> list[list[object]]:
@@ -28,7 +28,7 @@ def write_table(path: Path, rows: Sequence[Sequence[object]]) -> None:
     text = "".join(_as_line(row) for row in rows)
     if not text.isascii():
         text = "\ufeff" + text  # without the mark, Excel misreads everything beyond ASCII
-    storage.write_text(path, text)
+    local_files.write_text(path, text)
 
 
 def _as_line(row: Sequence[object]) -> str:

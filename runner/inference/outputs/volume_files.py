@@ -11,7 +11,7 @@ import tifffile
 from runner.inference.outputs import signature
 from runner.io.raster import Raster
 from runner.io.volumes.nifti import write_nifti
-from runner.support import storage
+from runner.support import local_files
 
 _HELD_BYTES = 64 << 20
 _IMAGEJ_TYPES = (np.uint8, np.uint16, np.float32)
@@ -35,7 +35,7 @@ class VolumeWriter:
     def finish(self) -> None:
         frame = self._source.frame
         self._file.seek(0)
-        with self._file, storage.replacing(self._path) as scratch:
+        with self._file, local_files.replacing(self._path) as scratch:
             if frame:
                 voxels = np.frombuffer(self._file.read(), self._dtype).reshape(*self._source.size, self._bands)
                 write_nifti(scratch, voxels, frame, is_compressed=self._path.suffix == ".gz")

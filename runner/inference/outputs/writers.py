@@ -21,7 +21,7 @@ from runner.io.geo.placement import GeoTags
 from runner.io.images.calibration import MICRONS_PER_CENTIMETRE
 from runner.io.images.tiff import NODATA_TAG
 from runner.io.raster import Raster
-from runner.support import storage
+from runner.support import local_files
 
 _TILE = 256
 _HELD_BYTES = 64 << 20
@@ -85,7 +85,7 @@ class ImageWriter:
 
     def finish(self, style: Style) -> None:
         self.style = style
-        with self._pixels.file, self._present.file, storage.replacing(self.path) as scratch:
+        with self._pixels.file, self._present.file, local_files.replacing(self.path) as scratch:
             if self.path.suffix == ".png":
                 self._write_png(scratch)
             else:
@@ -103,11 +103,11 @@ class ImageWriter:
         has_wkt = placement and "[" in placement.crs and not _is_placed_by_its_tags(style.source)
         if placement and (is_png or has_wkt):
             bands = int(np.prod(self._pixels.row_shape[1:]))
-            storage.write_text(metadata, gdal_metadata.sidecar_for(placement, style.nodata, bands))
+            local_files.write_text(metadata, gdal_metadata.sidecar_for(placement, style.nodata, bands))
         else:
-            storage.remove(metadata)  # of the prediction that this one replaces
+            local_files.remove(metadata)  # of the prediction that this one replaces
         if placement and is_png:
-            storage.write_text(path.with_suffix(".pgw"), sidecars.world_file_for(placement))
+            local_files.write_text(path.with_suffix(".pgw"), sidecars.world_file_for(placement))
 
         cameras = style.source.camera_files if style.source else ()
         for file in cameras:

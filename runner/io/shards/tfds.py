@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.findings import cause, refusal
 from runner.io.annotations import MALFORMED
-from runner.support.storage import read_json
+from runner.support.local_files import read_json
 
 _FEATURES = "features.json"
 _INFO = "dataset_info.json"

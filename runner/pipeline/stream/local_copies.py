@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from runner.findings import JobError
 from runner.io import mirror
-from runner.support import disks, storage
+from runner.support import disks, local_files, storage
 from runner.support.cache import Cache
 
 _IDLE_SECONDS = 3600  # after which the shards of other data make way
@@ -44,7 +44,7 @@ class LocalCopies:
             is_idle = time.time() - os.path.getmtime(folder) > _IDLE_SECONDS
             if used > self._limit or (is_idle and used > self._limit // 2):
                 used -= _bytes_in(folder)
-                storage.remove(folder)
+                local_files.remove(folder)
         return used
 
     def get(self, name: str) -> bytes | None:
@@ -62,7 +62,7 @@ class LocalCopies:
                 if used > self._limit:
                     return
                 self._usage.write_text(str(used))
-            with storage.replacing(self._folder / name) as scratch:
+            with local_files.replacing(self._folder / name) as scratch:
                 scratch.write_bytes(content)
 
 

@@ -11,7 +11,7 @@ from runner.models.weights import load_weights
 from runner.plan.schema import Plan
 from runner.runs import folder as names
 from runner.runs.folder import RunFolder
-from runner.support import storage
+from runner.support import local_files
 from runner.support.progress import Progress
 from runner.version import __version__
 from runner.workflow.check import Ready
@@ -65,7 +65,7 @@ def mend_finished(folder: RunFolder, plan: Plan, job: Ready, progress: Progress)
         network = load_engine(plan.engine).step(plan.on_host()).network
         if not load_weights(network, weights):
             return False
-        with storage.staging(folder.path) as stage:
+        with local_files.staging(folder.path) as stage:
             exported(network, plan, stage, progress)
         folder.publish(*names.EXPORTS)
         _report(f"the exported model had to be rebuilt from {names.WEIGHTS}", progress)

@@ -8,7 +8,7 @@ from runner.reporting import verdict
 from runner.runs import folder as names
 from runner.runs import journal
 from runner.runs.checkpoints import Checkpoint
-from runner.support import storage
+from runner.support import local_files
 from runner.support.progress import Progress
 from runner.workflow.check import Ready
 from runner.workflow.export_process import exported
@@ -27,7 +27,7 @@ def finish(
     plan = scoring.plan
 
     # The model and scores of an earlier, shorter run stay in place until all of this is done.
-    with storage.staging(folder.path) as stage:
+    with local_files.staging(folder.path) as stage:
         export = scoring.predictor(exported(scoring.network, plan, stage, progress))
         assessment = scoring.assess(export)
         assert assessment

@@ -24,7 +24,7 @@ from runner.io.raster import BadFile
 from runner.io.shards import tfds
 from runner.io.shards.records import first_features, list_records
 from runner.io.shards.streams import Stream
-from runner.support.storage import read_json
+from runner.support.local_files import read_json
 from runner.support.text import counted
 
 

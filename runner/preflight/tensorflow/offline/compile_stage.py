@@ -12,7 +12,7 @@ from jax._src import compiler
 from jax._src.lib import xla_client
 from jax.experimental import topologies
 
-from runner.support.storage import write_json
+from runner.support.local_files import write_json
 
 
 def bytes_needed(program: Path, topology: str) -> int:

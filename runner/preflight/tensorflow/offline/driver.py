@@ -12,7 +12,7 @@ from runner.plan.schema import Plan
 from runner.preflight import compile_cache, tpu_fit
 from runner.preflight.contract import Compiled
 from runner.preflight.tensorflow.offline import environment
-from runner.support import storage
+from runner.support import local_files, storage
 from runner.support.accelerators import tpu_type
 from runner.support.environment import module_command
 from runner.support.progress import Progress
@@ -48,11 +48,11 @@ def _compile(plan: Plan, topology: str, python: str) -> dict[str, Any]:
                 fix = "if it ran out of memory, try a smaller batch.size"
                 raise refusal("compile-environment", message, fix, process.stderr.splitlines()[-5:])
             if (folder / "error.json").exists():
-                result = dict(storage.read_json(folder / "error.json"))
+                result = dict(local_files.read_json(folder / "error.json"))
                 if "findings" in result:
                     raise JobError(_in_tpu_environment(Finding(**fields), python) for fields in result["findings"])
                 return result
-        return dict(storage.read_json(folder / "memory.json"))
+        return dict(local_files.read_json(folder / "memory.json"))
 
 
 def _in_tpu_environment(finding: Finding, python: str) -> Finding:

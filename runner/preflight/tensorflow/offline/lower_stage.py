@@ -12,7 +12,7 @@ import tensorflow as tf
 from runner.engine.tensorflow.backend import batch_spec, state_spec, step_for
 from runner.findings import JobError
 from runner.plan.schema import Plan
-from runner.support.storage import write_json
+from runner.support.local_files import write_json
 
 
 def lower(function: Any, specs: Any) -> bytes:
