@@ -1,6 +1,7 @@
 """Goes through the samples once, and gives a row for each in the order in which they deserve a look."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,11 +61,13 @@ class Ranker:
             with Opener(self.options) as opener:
                 rasters = opener.open(sample)
                 own = seen.read(sample, rasters, self.plan, is_labelled=True)
-                predicted = seen.predict(sample, rasters[0], judges)
+                opinions = [seen.predict(sample, rasters[0], judges)]
                 if second_opinion:
-                    predicted = second_opinion.corrected(sample, rasters[0], predicted, is_held_out)
+                    opinions = second_opinion.corrected(sample, rasters[0], own.image, opinions[0], is_held_out)
                     judged_by = HELD_OUT if is_held_out else PROBE
-            judgement = self.critic.judge(own.target, predicted)
+            judged = [(self.critic.judge(own.target, opinion), opinion) for opinion in opinions]
+            judgement, predicted = max(judged, key=lambda pair: pair[0].suspicion)
+            judgement = judgement._replace(suspicion=statistics.fmean(each.suspicion for each, _ in judged))
             return self._entry(number, sample.id, split, judgement, judged_by, own._replace(predicted=predicted))
 
         entries = in_threads(entry_for, range(len(cases)), self.is_on_devices)

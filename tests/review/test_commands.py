@@ -37,6 +37,7 @@ def masks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("masks")
     data = write_pairs(folder, count=30, size=SIZE)
     keys = [*data, write_dinov2(folder / "dino"), f"data.classes={NAMES}", f"cache.dir={folder}/cache"]
+    keys.append(r"data.split.group='(\d)\.tif'")  # so that there is a probe for the groups too
     empty, shifted = (int(Path(name).stem) for name in quick(*keys).samples("train")[:2])
     save(folder / f"masks/{empty}.png", np.zeros(SIZE, np.uint8))
     save(folder / f"masks/{shifted}.png", np.roll(scene(shifted, SIZE)[1], 7, axis=1))

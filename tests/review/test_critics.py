@@ -79,6 +79,13 @@ def test_masks(kind, spoil, rank):
         assert spoilt.reason.endswith("6 pixels down and 9 pixels left")
 
 
+def test_a_mask_that_lacks_two_classes_outranks_one_that_lacks_either():
+    mask, chances = mask_and_chances()
+    chances = 0.5 * chances + 0.5 / 3
+    both, *either = (MASKS.judge(np.where(np.isin(mask, lost), 0, mask), chances) for lost in ([1, 2], [1], [2]))
+    assert both.suspicion > 0.1 + max(judgement.suspicion for judgement in either)
+
+
 def test_what_is_ignored_is_no_error():
     mask, chances = mask_and_chances()
     mask[mask == 2] = -1

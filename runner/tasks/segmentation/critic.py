@@ -66,7 +66,7 @@ class MaskCritic(Critic):
             for actual, other in np.argwhere(shares >= _LEAST_IN_A_CELL)
         }
         return Judgement(
-            suspicion=1 - (1 - float(evidence.max())) * (1 - min(shift.explained, 1)),
+            suspicion=1 - float(np.prod(1 - evidence)) * (1 - min(shift.explained, 1)),
             kind=kind,
             reason=reason,
             score=float(np.mean(hits / (shares.sum(axis=0) + shares.sum(axis=1) - hits))),
