@@ -103,13 +103,14 @@ def test_a_slice_is_deleted_once_whichever_host_fails_and_once_when_its_run_has_
     output(Path(sys.executable).with_name("shellcheck"), script)
 
 
-def test_a_host_deletes_the_slice_itself_if_the_leader_never_does(cli, cloud, job, tmp_path):
-    submitted = cli("submit", *job, "device.type=v5p-16", "submit.setup=exit 3").json
-    Path("leader.txt").write_text("0\n")
-    storage.upload(tmp_path / "leader.txt", f"{submitted['dir']}/submit/leader.txt")
+def test_a_host_deletes_the_slice_itself_if_the_leader_never_does(cli, cloud, job):
+    # Another host leads only once this one's setup runs, and is too late to stop it.
+    setup = "trap '' TERM; echo 0 >other.txt; gcloud storage cp other.txt $staged/leader.txt; exit 3"
+    submitted = cli("submit", *job, "device.type=v5p-16", f"submit.setup={setup}").json
     cloud.hurry()
     assert cloud.boot(HOSTNAME="t1v-n-1234-w-1").wait(300) == 3
     assert (cloud.deletions(), state_of(cli, submitted)) == (1, ("failed", "exit code 3"))
+    assert storage.fetch_text(f"{submitted['dir']}/submit/leader.txt") == "0\n"
 
 
 def test_a_shutdown_reaches_the_job_and_the_next_attempt_starts_clean(cli, cloud, job, tmp_path):
