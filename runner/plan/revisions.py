@@ -7,6 +7,7 @@ from runner.plan.schema import Plan
 
 _FEWEST_EPOCHS = 5  # so that there are weights to choose among
 _MOST_VALIDATING = 0.1  # of the budget
+_SAVED_BY_FREEZING = 0.5  # of a step, as the encoder has no backward pass
 _MOST_STEPS = 2**31 - 1
 _ABOUT_THE_DEVICE = ("device", "engine", "replicas", "layout", "precision", "preprocess", "attention")
 
@@ -14,24 +15,18 @@ _ABOUT_THE_DEVICE = ("device", "engine", "replicas", "layout", "precision", "pre
 def within_budget(plan: Plan, config: JobConfig, step_seconds: float, validation_seconds: float) -> Plan:
     """Turns `train.minutes` into steps, once. The plan keeps them, so the run resumes exactly on any machine."""
     budget = 60 * (config.train.minutes or 0)
-    steps = plan.steps_per_epoch
-    samples = plan.samples_per_epoch
-    reasons = dict(plan.reasons)
+    epochs, steps = _length(plan, config, budget, step_seconds, validation_seconds)
+    if plan.model.freeze_epochs < epochs or config.model.freeze_epochs == "auto":
+        saved = _frozen_epochs(plan, config, epochs, steps) * steps * step_seconds * _SAVED_BY_FREEZING
+        epochs, steps = _length(plan, config, budget + saved, step_seconds, validation_seconds)
 
-    epochs = max(1, round(budget / (steps * step_seconds + validation_seconds)))
-    if epochs < _FEWEST_EPOCHS and config.train.steps_per_epoch == "auto":
-        affordable_validations = int(_MOST_VALIDATING * budget / max(validation_seconds, 1e-9))
-        epochs = max(1, min(_FEWEST_EPOCHS, affordable_validations))
-        steps = max(1, int((budget / epochs - validation_seconds) / step_seconds))
+    samples = plan.samples_per_epoch
+    reasons = plan.reasons | {"epochs": f"train.minutes={config.train.minutes:g} at {step_seconds:.3g} s a step"}
+    if steps != plan.steps_per_epoch:
         samples = steps * plan.batch_size
         reasons["steps_per_epoch"] = "fits train.minutes"
-    epochs = min(epochs, _MOST_STEPS // steps)
-    reasons["epochs"] = f"train.minutes={config.train.minutes:g} at {step_seconds:.3g} s a step"
-
     warmup = recipe.warmup(epochs * steps) if config.optimizer.warmup == "auto" else plan.optimizer.warmup
-    model = plan.model
-    if config.model.freeze_epochs == "auto" and model.freeze_epochs:
-        model = model.replace(freeze_epochs=recipe.settling_epochs(epochs, steps))
+    model = plan.model.replace(freeze_epochs=_frozen_epochs(plan, config, epochs, steps))
     return plan.replace(
         model=model,
         epochs=epochs,
@@ -41,6 +36,25 @@ def within_budget(plan: Plan, config: JobConfig, step_seconds: float, validation
         optimizer=plan.optimizer.replace(warmup=warmup),
         reasons=reasons,
     )
+
+
+def _length(
+    plan: Plan, config: JobConfig, budget: float, step_seconds: float, validation_seconds: float
+) -> tuple[int, int]:
+    """The epochs, and the steps of each."""
+    steps = plan.steps_per_epoch
+    epochs = max(1, round(budget / (steps * step_seconds + validation_seconds)))
+    if epochs < _FEWEST_EPOCHS and config.train.steps_per_epoch == "auto":
+        affordable_validations = int(_MOST_VALIDATING * budget / max(validation_seconds, 1e-9))
+        epochs = max(1, min(_FEWEST_EPOCHS, affordable_validations))
+        steps = max(1, int((budget / epochs - validation_seconds) / step_seconds))
+    return min(epochs, _MOST_STEPS // steps), steps
+
+
+def _frozen_epochs(plan: Plan, config: JobConfig, epochs: int, steps: int) -> int:
+    if config.model.freeze_epochs == "auto" and plan.model.freeze_epochs:
+        return recipe.settling_epochs(epochs, steps)
+    return plan.model.freeze_epochs
 
 
 def resumed(stored: Plan, now: Plan, config: JobConfig) -> Plan:

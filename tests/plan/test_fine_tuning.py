@@ -59,6 +59,12 @@ def test_the_wait_follows_a_budget_of_minutes():
     assert plan.model.freeze_epochs == plan.epochs // 3 < job.plan.model.freeze_epochs
 
 
+def test_a_budget_counts_the_time_that_the_frozen_epochs_save():
+    job = quick(*write_pairs(size=LARGE), GPU, "train.minutes=60", "train.steps_per_epoch=30")
+    plan = within_budget(job.plan, job._checked.config, step_seconds=2, validation_seconds=0)
+    assert plan.epochs - plan.model.freeze_epochs / 2 == pytest.approx(60, abs=1)
+
+
 @pytest.mark.parametrize(("write", "few", "enough"), [(write_pairs, 6, 12), (write_classes, 10, 20)])
 def test_with_very_few_labels_an_accelerator_keeps_the_encoder_frozen(write, few, enough):
     job = [*write("few", count=few, size=LARGE), GPU]
