@@ -238,8 +238,12 @@ class Recipe(abc.ABC):
         """A target that does not follow the light does not follow colour or zoom either."""
         if "brightness" not in safe:
             return dict(safe)
-        if self.stores_tokens:  # so that the branch on the pixels does not rely on the colours of the training scenes
-            return {**safe, "brightness": 0.2, "contrast": 0.2, "color": 0.2}
+        # So that the branch on the pixels does not rely on the colours of the training scenes.
+        light = {"brightness": 0.2, "contrast": 0.2, "color": 0.2}
+        if self.stores_tokens:
+            return {**safe, **light}
+        if self.tunes_transformer and self.can_tile:
+            return {**safe, **light, "scale": 0.2}
         if self.preset == "quick":
             return dict(safe)
         # A long run has time to learn from more changes, and needs them not to overfit.

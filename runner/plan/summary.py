@@ -23,7 +23,7 @@ from runner.plan.orientation import orientation_of
 from runner.plan.recipe import Orientation
 from runner.plan.schema import Reasons
 from runner.plan.sections import Spacing, at_spacing
-from runner.support import storage
+from runner.support.digests import digest
 from runner.support.frozen import Frozen
 from runner.tasks import task_named
 from runner.tasks.targets import Targets
@@ -124,7 +124,7 @@ def summarize(
         task=config.task,
         fingerprint=whole,
         unsplit_fingerprint=unsplit,
-        split_lists=storage.digest(inventory.listed_splits) if inventory.listed_splits else None,
+        split_lists=digest(inventory.listed_splits) if inventory.listed_splits else None,
         block=inventory.block,
         spacing=spacing,
         sizes=_size_counts(samples, spacing),
