@@ -201,6 +201,15 @@ def test_a_grid_records_a_refused_point_and_trains_the_rest():
     (version,) = mlflow.MlflowClient(*[f"sqlite:///{Path.cwd()}/mlflow.db"] * 2).search_model_versions()
     assert (version.name, version.run_id) == ("pets", result_of(printed["trials"][0]["dir"])["mlflow_run_id"])
 
+    other = f"sqlite:///{Path.cwd()}/other.db"
+    for _ in range(2):
+        assert run(["sync", printed["dir"], f"tracking.uri={other}"]) == 0
+    client = mlflow.MlflowClient(other)
+    runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
+    parent, trial = sorted(runs, key=lambda each: "mlflow.parentRunId" in each.data.tags)
+    assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id and parent.info.status == "FINISHED"
+    assert parent.data.metrics["best/val/accuracy"] == pytest.approx(printed["trials"][0]["score"])
+
 
 CRASH = """
 import os, sys

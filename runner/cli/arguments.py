@@ -170,7 +170,7 @@ def _add_run_commands(commands: Any) -> None:
     export.add_argument("--force", action="store_true", help="replace the file if it exists")
     export.add_argument("--json", action="store_true", help="print one JSON object")
 
-    sync = _run_command(commands, "sync", "runs:sync", "send MLflow what it lacks of a run")
+    sync = _run_command(commands, "sync", "runs:sync", "send MLflow what it lacks of a run or a sweep")
     sync.add_argument("overrides", nargs="*", metavar="key=value", help="such as tracking.uri=…")
 
 

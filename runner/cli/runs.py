@@ -126,6 +126,13 @@ def export(arguments: Namespace, console: Console) -> None:
 
 
 def sync(arguments: Namespace, console: Console) -> None:
+    from runner.sweep.location import holds_a_sweep  # Optuna is slow to import
+    from runner.sweep.sync import sync_sweep
+
+    if holds_a_sweep(arguments.run):
+        trials = sync_sweep(arguments.run, arguments.overrides)
+        console.say(f"{counted(len(trials), 'trial', 'are')} up to date in {trials[0].uri}")
+        return
     folder = RunFolder.existing(arguments.run)
     synced = mirror.sync(folder, stored_config(folder, arguments.overrides).tracking)
     console.say(f"MLflow run {synced.run_id} in {synced.uri} is up to date")

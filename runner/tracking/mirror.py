@@ -221,17 +221,20 @@ def has_its_end(location: str) -> bool:
     return storage.fetch_json(f"{location}/{names.TRACKING}").get("ended") == [status, result.get("steps")]
 
 
+def with_its_store(folder: RunFolder, config: TrackingConfig) -> TrackingConfig:
+    """Where no store is named, it is the one that the run has logged to."""
+    if config.uri or os.environ.get("MLFLOW_TRACKING_URI"):
+        return config
+    uri = folder.read_if_sound(names.TRACKING).get("uri")
+    return config.model_copy(update={"uri": relocation.found_again(uri, folder.path) if uri else None})
+
+
 def sync(folder: RunFolder, config: TrackingConfig, is_over: bool = False) -> Mirror:
     """Brings MLflow up to date with a run that trained offline, or while the server was down.
 
     `is_over` says that its process is known to be gone, which after a kill the folder cannot tell.
     """
-    if not (config.uri or os.environ.get("MLFLOW_TRACKING_URI")):
-        uri = folder.read_if_sound(names.TRACKING).get("uri")
-        if uri:
-            uri = relocation.found_again(uri, folder.path)
-        config = config.model_copy(update={"uri": uri})
-    mirror = Mirror(config)
+    mirror = Mirror(with_its_store(folder, config))
     result = folder.read(names.RESULT)
     run_id = mirror.attach(folder, will_train=False)
     if result and not mirror.is_copy:  # a copy with nothing new has no say in how the original stands
