@@ -15,6 +15,7 @@ from runner.cli.views import read_config
 from runner.config.validate import cache_dir
 from runner.pipeline.records import MANIFEST, lock_of
 from runner.support import local_files, storage
+from runner.support.cache_parts import CACHE_TAG
 from runner.support.text import readable_bytes
 
 _KINDS = {
@@ -46,7 +47,7 @@ def _size(folder: Path) -> int:
 def _entries(root: Path) -> Iterator[tuple[Path, str, float]]:
     """Each part that can be removed by itself, with what it is and when it was last used."""
     for name, description in _KINDS.items():
-        tag = root / name / storage.CACHE_TAG
+        tag = root / name / CACHE_TAG
         if not tag.exists():
             continue
         if name != "prepared":

@@ -15,7 +15,7 @@ from runner.discovery import class_names
 from runner.discovery.account.usage import data_locations
 from runner.io import mirror
 from runner.io.geo.sidecars import is_sidecar_name
-from runner.support import storage
+from runner.support import digests, storage
 from runner.support.filetypes import is_image_name
 
 
@@ -82,7 +82,7 @@ def version_of_surroundings(surroundings: Surroundings, request: Request) -> str
         paths.update(class_names.files_near(surroundings.folders))
     for top in surroundings.tops:
         paths.update(lists.files_near(top, request.data.targets))
-    return storage.digest([storage.file_stamp(path) for path in sorted(paths)])
+    return digests.digest([storage.file_stamp(path) for path in sorted(paths)])
 
 
 def _rasters_in(folder: str) -> list[str]:

@@ -23,6 +23,7 @@ from runner.io.raster import BadFile
 from runner.support import disks, local_files, storage
 from runner.support.bucket_reads import ObjectReader, read_object
 from runner.support.cache import Cache
+from runner.support.cache_parts import cache_folder
 from runner.support.filetypes import is_image_name, is_shard_name
 from runner.support.parallel import in_threads
 from runner.support.storage import MIRROR, StoredObject
@@ -78,7 +79,7 @@ def localize(location: str, cache: Cache, enters_zip: bool = True) -> str:
 
 
 def _top(cache: Cache) -> Path:
-    return storage.cache_folder(cache.local, "remote", hold=True) / MIRROR
+    return cache_folder(cache.local, "remote", hold=True) / MIRROR
 
 
 def _of_bucket(location: str, cache: Cache) -> str:

@@ -37,6 +37,7 @@ from runner.pipeline.records import (
 from runner.pipeline.tokens import Tokenizer, add_tokens
 from runner.plan.schema import Plan
 from runner.support import lease, local_files, storage
+from runner.support.cache_parts import cache_folder
 from runner.support.parallel import chunks, in_threads
 from runner.support.progress import Progress
 from runner.support.text import counted
@@ -53,7 +54,7 @@ def prepare(
 ) -> Records:
     """A plan that stores tokens needs `tokens_of`."""
     key = key_of(Split.of(samples), split, plan)
-    folder = storage.cache_folder(storage.local_cache(cache_dir), "prepared") / key
+    folder = cache_folder(storage.local_cache(cache_dir), "prepared") / key
     remote = None
     if storage.is_remote(cache_dir):
         remote = f"{cache_dir.rstrip('/')}/prepared/{key}"

@@ -15,7 +15,8 @@ from runner.findings import refusal
 from runner.grid import Size, fits_in
 from runner.pipeline.crops import favoured_classes
 from runner.plan.schema import Draft
-from runner.support import disks, local_files, storage, usercode
+from runner.support import disks, local_files, usercode
+from runner.support.digests import digest
 from runner.support.frozen import Frozen
 from runner.support.parallel import in_threads
 from runner.support.tensor import Arrays
@@ -83,7 +84,7 @@ def settings_of(split: str, plan: Draft) -> object:
 
 
 def key_of(samples: Split, split: str, plan: Draft) -> str:
-    return storage.digest(_FORMAT, samples.digest, settings_of(split, plan), _seen_by_encoder(plan))
+    return digest(_FORMAT, samples.digest, settings_of(split, plan), _seen_by_encoder(plan))
 
 
 def _seen_by_encoder(plan: Draft) -> object:

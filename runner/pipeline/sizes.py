@@ -1,5 +1,7 @@
 """How large a split will be once it is prepared. It needs no TensorFlow, and none of the samples."""
 
+import math
+
 from runner.pipeline.records import columns_for
 from runner.pipeline.stream import photo_files
 from runner.plan.schema import Draft
@@ -25,3 +27,12 @@ def prepared_bytes(data: DataSummary, split: str, plan: Draft) -> int:
 
 def all_prepared_bytes(data: DataSummary, plan: Draft) -> int:
     return sum(prepared_bytes(data, split, plan) for split in PREPARED_SPLITS)
+
+
+def cached_token_bytes(data: DataSummary, plan: Draft) -> int:
+    """Of the copy that a CPU keeps of each input's tokens, in all splits."""
+    if not (plan.model.stores_tokens and plan.device.kind == "cpu"):
+        return 0
+    inputs = sum(plan.geometry.pieces_of(sizes) for sizes in data.sizes_by_split.values())
+    values = math.prod(plan.tokens.shape(plan.model.enlarged or plan.geometry.size))
+    return inputs * values * (2 if plan.model.encoder_bits == 8 else 4)

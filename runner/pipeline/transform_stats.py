@@ -21,8 +21,9 @@ from runner.pipeline.records import columns_for
 from runner.plan.evidence import Measured
 from runner.plan.schema import Draft
 from runner.plan.transforms import settle
-from runner.support import storage, usercode
+from runner.support import usercode
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.support.progress import Progress
 from runner.support.shared_work import SharedWork
 from runner.transforms.base import Signal
@@ -38,7 +39,7 @@ def measured_once(plan: Draft, train: Split, options: ReadOptions, cache: Cache)
         return measure_transforms(plan, train, options)
     code = [usercode.version_in_use(step.name) for step in plan.transforms if usercode.is_reference(step.name)]
     arguments = [(step.label, step.args) for step in plan.transforms]
-    key = storage.digest(__version__, train.digest, plan.bands, plan.geometry, arguments, code)
+    key = digest(__version__, train.digest, plan.bands, plan.geometry, arguments, code)
 
     def measure(_: list[int]) -> list[list[Any]]:
         measured = measure_transforms(plan, train, options)

@@ -8,7 +8,9 @@ from typing import Any
 from runner.findings import JobError
 from runner.pipeline.placement import crossing_layout
 from runner.plan.schema import Plan
-from runner.support import local_files, storage, usercode
+from runner.support import local_files, usercode
+from runner.support.cache_parts import cache_folder
+from runner.support.digests import digest
 from runner.support.environment import PACKAGE
 
 CompileResult = dict[str, Any]
@@ -20,7 +22,7 @@ def remembered(
     plan: Plan, circumstances: object, cache: Path, decide: Callable[[], tuple[CompileResult, bool]]
 ) -> CompileResult:
     """`decide` gives the verdict, and whether it is about the step rather than about this machine's state."""
-    path = storage.cache_folder(cache, "compiled") / f"{storage.digest(_step_of(plan), circumstances)}.json"
+    path = cache_folder(cache, "compiled") / f"{digest(_step_of(plan), circumstances)}.json"
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
         return dict(local_files.read_json(path)["verdict"])
     result, is_final = decide()

@@ -19,6 +19,8 @@ from runner.runs import folder as names
 from runner.runs.folder import RunFolder
 from runner.runs.identity import MINUTES, GridIdentity, Identity
 from runner.support import disks, local_files, storage
+from runner.support.cache_parts import cache_folder
+from runner.support.digests import digest
 from runner.support.lease import Lease
 from runner.support.progress import Progress
 from runner.version import __version__
@@ -27,7 +29,7 @@ from runner.version import __version__
 def run_name(config: JobConfig, identity: Identity | GridIdentity, stored_format: int = defaults.FORMAT) -> str:
     name = re.sub(r"[^\w.-]+", "-", config.name or config.task)
     name = name.strip("-.")[:60] or config.task
-    return f"{name}-{storage.digest(identity.keys(stored_format))[:8]}"
+    return f"{name}-{digest(identity.keys(stored_format))[:8]}"
 
 
 def default_locations(
@@ -120,7 +122,7 @@ def _differences(stored: dict[str, Any], identity: Identity) -> list[str]:
 def working_copy(location: str, config: JobConfig) -> Path | None:
     if not storage.is_remote(location):
         return None
-    return storage.cache_folder(storage.local_cache(cache_dir(config)), "staging") / storage.digest(location)
+    return cache_folder(storage.local_cache(cache_dir(config)), "staging") / digest(location)
 
 
 def _lock(folder: RunFolder, stack: contextlib.ExitStack) -> str | None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from runner.data.survey.samples import Surveyed
 from runner.plan.schema import Plan
-from runner.support import local_files, storage
+from runner.support import local_files
+from runner.support.digests import digest
 from runner.tasks.scores import Scores, bootstrap
 
 _ROUNDING = 1e-12  # two orders of summing differ by less
@@ -36,7 +37,7 @@ class Difference(NamedTuple):
 
 
 def keys_of(samples: Sequence[Surveyed]) -> list[str]:
-    return [storage.digest(sample.id, sample.image_digest, sample.target_digest) for sample in samples]
+    return [digest(sample.id, sample.image_digest, sample.target_digest) for sample in samples]
 
 
 def save(path: Path, by_split: Mapping[str, SampleScores]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runner.config.schema import JobConfig
 from runner.data.listing import files_at
 from runner.io import mirror, tfrecord
-from runner.pipeline.sizes import all_prepared_bytes
+from runner.pipeline.sizes import all_prepared_bytes, cached_token_bytes
 from runner.plan.sections import Model
 from runner.support import storage
 from runner.support.text import readable_bytes
@@ -59,6 +59,8 @@ def disk_need(job: Checked) -> DiskNeed:
         copied = mirror.bytes_on_disk(job.cache) + _unpacked_bytes(job)
         streamed = streamed_bytes(job)
         prepared = all_prepared_bytes(job.data.summary, job.plan) if streamed is None else streamed
+        if not job.cache.is_remote:
+            prepared += cached_token_bytes(job.data.summary, job.plan)
     if job.source and job.source.remote:
         copied += sum(path.stat().st_size for path in job.source.path.rglob("*") if path.is_file())
     if not _is_on_volume(config.output.dir or config.output.root, config):

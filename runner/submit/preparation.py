@@ -17,6 +17,7 @@ from runner.submit.status import status_of
 from runner.submit.submitter import Manner, Submitted
 from runner.submit.target import ACTIVE, DECLARED, Amount, JobRequest, Resources
 from runner.support import storage
+from runner.support.digests import digest
 from runner.support.machine import Machine
 from runner.support.progress import Progress
 
@@ -81,7 +82,7 @@ def _location(config: JobConfig) -> str:
     if not storage.is_remote(root):
         root = os.path.abspath(root)
     declared = stored.declared(config)
-    name = storage.digest([declared.get(key) for key in ("task", "data", "device", "cache")])
+    name = digest([declared.get(key) for key in ("task", "data", "device", "cache")])
     return f"{root.rstrip('/')}/prepare-{name[:8]}"
 
 

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 from runner.findings import JobError, cause, refusal
 from runner.runs.folder import SUBMIT
 from runner.support import lease, local_files, storage
+from runner.support.digests import digest
 from runner.support.environment import default_cache_dir
 from runner.support.frozen import Frozen
 
@@ -84,7 +85,7 @@ class Submission(Frozen):
 def staging_folder(location: str) -> Path:
     """Where the files are written. Those for a bucket are uploaded from there."""
     if storage.is_remote(location):
-        return _index() / storage.digest(location)[:12]
+        return _index() / digest(location)[:12]
     return Path(location, SUBMIT)
 
 
@@ -113,7 +114,7 @@ def _index() -> Path:
 def add_to_index(location: str) -> None:
     """Of all that was submitted from this machine, for `runner list`."""
     with contextlib.suppress(OSError, JobError):
-        local_files.write_json(_index() / f"{storage.digest(location)[:12]}.json", location)
+        local_files.write_json(_index() / f"{digest(location)[:12]}.json", location)
 
 
 def indexed_locations() -> list[str]:

@@ -10,6 +10,7 @@ from runner.submit.record import Point, Submission
 from runner.submit.target import ACTIVE, Report, State
 from runner.submit.targets import TARGETS
 from runner.support import storage
+from runner.support.digests import digest
 from runner.support.parallel import in_threads
 from runner.support.progress import Progress
 from runner.sweep import space
@@ -146,7 +147,7 @@ def _state_of_waiting(overall: State) -> State:
 
 def mark_of(result: dict[str, Any]) -> str:
     """It changes as soon as another attempt writes the result."""
-    return storage.digest([result.get(name) for name in ("status", "steps", "seconds")])
+    return digest([result.get(name) for name in ("status", "steps", "seconds")])
 
 
 def _settle(submission: Submission, report: Report | None, result: dict[str, Any]) -> Report:

@@ -17,7 +17,7 @@ from runner.submit.record import Submission
 from runner.submit.staged_files import fetch_staged_files, stage
 from runner.submit.target import ACTIVE, JobRequest, Target
 from runner.submit.targets import TARGETS
-from runner.support import storage
+from runner.support import digests, storage
 from runner.support.machine import Cluster, Machine
 from runner.support.progress import Progress
 from runner.sweep.agent import farewell_of
@@ -109,7 +109,7 @@ def request_for(job: Checked, submission: Submission, may_ask: bool) -> JobReque
 
 def new_submission(config: JobConfig, location: str, identity: Identity | None = None) -> Submission:
     rented = [config.submit.model_dump(exclude={"restarts"}), config.device.model_dump()]
-    digest = storage.digest(identity.keys(), rented) if identity else ""
+    digest = digests.digest(identity.keys(), rented) if identity else ""
     return Submission(target=config.submit.kind, name=name_for(location), location=location, identity=digest)
 
 
@@ -221,4 +221,4 @@ def name_for(location: str) -> str:
     """One that every target takes: lower case, starting with a letter, with room for a worker's number."""
     folder_name = location.rpartition("/")[2]
     words = re.sub(r"[^a-z0-9]+", "-", folder_name.lower())[:30].strip("-")
-    return "-".join(filter(None, ("runner", words, storage.digest(location)[:8])))
+    return "-".join(filter(None, ("runner", words, digests.digest(location)[:8])))

@@ -4,8 +4,11 @@ import contextlib
 import os
 from pathlib import Path
 
-from runner.support import local_files, storage
+from runner.support import disks, local_files, storage
 from runner.support.bucket_reads import read_object
+from runner.support.cache_parts import cache_folder
+
+_KEPT_FREE = 2**30  # for checkpoints and exports, which may share the disk
 
 
 class Cache:
@@ -19,6 +22,12 @@ class Cache:
         # A command lists each place in a bucket once, so all its stages see the same data.
         self.listings: dict[str, dict[str, storage.StoredObject]] = {}
         self.mirrored: set[str] = set()
+        self.promised = 0  # the bytes that the command's prepared data will take
+
+    @property
+    def has_room_to_spare(self) -> bool:
+        """For files that only save time."""
+        return self.is_remote or disks.free_bytes(self.local) > self.promised + _KEPT_FREE
 
     def address(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -63,4 +72,4 @@ class Cache:
         storage.delete(self.address(name))
 
     def _part_of(self, name: str) -> Path:
-        return storage.cache_folder(self.local, name.partition("/")[0])
+        return cache_folder(self.local, name.partition("/")[0])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.findings import JobError, cause, choose_from, refusal
 from runner.support import local_files, storage
+from runner.support.digests import digest
 
 PREFIX = "hf://"
 WEIGHTS = ("model.safetensors", "model.weights.h5")
@@ -122,11 +123,11 @@ def version_of(name: str) -> str:
     if not os.path.isdir(name):
         return name
     files = sorted(file for file in Path(name).iterdir() if file.suffix in (".json", ".safetensors", ".h5"))
-    return "@" + storage.digest([(file.name, _digest_of(file)) for file in files])[:12]
+    return "@" + digest([(file.name, _digest_of(file)) for file in files])[:12]
 
 
 def weights_digest(folder: str) -> str:
-    return storage.digest([_digest_of(file) for file in files_in(folder) if file.name in WEIGHTS])[:12]
+    return digest([_digest_of(file) for file in files_in(folder) if file.name in WEIGHTS])[:12]
 
 
 def config_digest(folder: str) -> str:

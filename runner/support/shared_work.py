@@ -16,9 +16,9 @@ import xxhash
 
 from runner.findings import JobError
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.support.parallel import chunks, in_threads
 from runner.support.progress import Progress
-from runner.support.storage import digest
 
 _RESULTS = ".jsonl"
 _CLAIM = ".claim"

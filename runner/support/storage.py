@@ -7,51 +7,25 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NamedTuple
-
-import xxhash
+from typing import Any, NamedTuple
 
 from runner.findings import JobError, cause, refusal
 from runner.support import disks, local_files
+from runner.support.cache_parts import cache_folder
 from runner.support.environment import default_cache_dir
 
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
 _TRANSFERS = 16
-CACHE_TAG = "CACHEDIR.TAG"
 MIRROR = "runner-mirror"  # the folder that stands for data in buckets; see io/mirror.py
-_held: dict[Path, IO[bytes]] = {}
 
 
 def is_remote(location: str) -> bool:
     return re.match(r"[a-z][a-z0-9+]+://", location) is not None
 
 
-def digest(*parts: object) -> str:
-    """A name for any JSON-like content."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
-
-
 def local_cache(cache_dir: str) -> Path:
     """Where this machine keeps cached files, also when the shared cache is a bucket."""
     return Path(default_cache_dir() if is_remote(cache_dir) else cache_dir)
-
-
-def cache_folder(cache: Path, name: str, hold: bool = False) -> Path:
-    """A part of the cache. With `hold`, it counts as in use until this process ends.
-
-    Only a folder that is made here gets the tag without which `runner cache` leaves it alone, as the user may
-    have one of the same name.
-    """
-    folder = cache / name
-    tag = cache / name / CACHE_TAG
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True)
-        tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")  # which backup tools know too
-    with contextlib.suppress(OSError):
-        if hold and folder not in _held:
-            _held[folder] = tag.open("rb")
-        os.utime(tag)
-    return folder
 
 
 def file_stamp(path: str) -> str:

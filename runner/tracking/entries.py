@@ -10,8 +10,8 @@ from runner.config import keys, stored
 from runner.config.schema import TrackingConfig
 from runner.runs.folder import RunFolder
 from runner.support.credentials import scrub
+from runner.support.digests import digest
 from runner.support.environment import installed_version
-from runner.support.storage import digest
 from runner.version import __version__
 
 _PACKAGES = (

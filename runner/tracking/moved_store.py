@@ -5,7 +5,7 @@ import re
 import sqlite3
 from pathlib import Path
 
-from runner.support import storage
+from runner.support.digests import digest
 
 ARTIFACTS = "mlartifacts"
 _ADDRESSES = (
@@ -17,7 +17,7 @@ _ADDRESSES = (
 
 
 def artifacts_of(experiment: str, database: Path) -> Path:
-    return database.parent / ARTIFACTS / storage.digest(experiment)[:8]
+    return database.parent / ARTIFACTS / digest(experiment)[:8]
 
 
 def follow_move(database: Path) -> None:

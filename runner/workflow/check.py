@@ -113,7 +113,8 @@ def check_quickly(
     request = Request(config.data, task_named(config.task), cache_of(config), findings)
     data = check_data(config, request, source, progress, account, always_indexed)
     draft = draft_plan(outline, _gather_evidence(outline, data, source, findings), findings)
-    _check_disk_limit(draft, data, request.cache, findings)
+    request.cache.promised = all_prepared_bytes(data.summary, draft)
+    _check_disk_limit(request.cache, findings)
 
     facts = {"data": draft.fingerprint} | source_run.origin(source)
     identity = Identity(config, code, facts, data.summary.unsplit_fingerprint)
@@ -135,12 +136,12 @@ def _gather_evidence(outline: Outline, data: CheckedData, source: RunFolder | No
     return Evidence(data.summary, data.splits, encoder, source_plan)
 
 
-def _check_disk_limit(plan: Draft, data: CheckedData, cache: Cache, findings: Findings) -> None:
+def _check_disk_limit(cache: Cache, findings: Findings) -> None:
     """Data from a bucket that is prepared into a local cache would be on this disk whole."""
     if cache.disk is None or cache.is_remote or not cache.listings:
         return
-    if (needed := all_prepared_bytes(data.summary, plan)) > cache.disk:
-        message = f"the prepared data takes about {readable_bytes(needed)} of this disk, which is over cache.disk"
+    if cache.promised > cache.disk:
+        message = f"the prepared data takes about {readable_bytes(cache.promised)} of this disk, over cache.disk"
         findings.error("disk-space", message, "set cache.dir=gs://BUCKET/cache, from where it is streamed")
         findings.raise_if_refused()
 

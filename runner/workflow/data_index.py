@@ -12,8 +12,8 @@ from runner.data.splits.split import SplitColumns
 from runner.findings import Finding
 from runner.io import mirror
 from runner.plan.summary import DataSummary
-from runner.support import storage
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.version import __version__
 
 _FORMAT = 3
@@ -34,7 +34,7 @@ def name_for(config: JobConfig, origin: object) -> str:
     data = config.data.model_dump(mode="json", exclude=_ONLY_FOR_THE_PLAN)
     weighting = (config.train.class_weights, config.train.has_own_loss)
     # As text, in which the order of a mapping's keys counts: it is that of the bands, or of the classes.
-    return f"indexes/{storage.digest(_FORMAT, __version__, config.task, json.dumps(data), weighting, origin)}.json.gz"
+    return f"indexes/{digest(_FORMAT, __version__, config.task, json.dumps(data), weighting, origin)}.json.gz"
 
 
 def save(index: DataIndex, name: str, cache: Cache) -> None:

@@ -20,6 +20,7 @@ from runner.runs import relocation
 from runner.runs.folder import ASSESSMENT, EVALUATIONS, IDENTITY, PICTURES, REPORT, SCORES, RunFolder
 from runner.runs.overlap import copies_among, related_to_training, same_images
 from runner.support import local_files, storage, usercode
+from runner.support.digests import digest
 from runner.support.progress import Progress
 from runner.support.text import counted
 from runner.workflow.models import Runs, Work
@@ -122,9 +123,9 @@ def _place(split_name: str, other_data: Sequence[str] | None, folders: Sequence[
     """Within the run folder."""
     place = f"{EVALUATIONS}/{split_name}"
     if other_data:
-        place = f"{EVALUATIONS}/data-{storage.digest(other_data)[:8]}"
+        place = f"{EVALUATIONS}/data-{digest(other_data)[:8]}"
     if len(folders) > 1:
-        place += f"-ensemble-{storage.digest(sorted(map(str, folders)))[:8]}"
+        place += f"-ensemble-{digest(sorted(map(str, folders)))[:8]}"
     if flips:
         place += "-flips"
     return place

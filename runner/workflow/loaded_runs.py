@@ -15,7 +15,7 @@ from runner.inference.device_predictor import DevicePredictor
 from runner.inference.predictor import Predictor
 from runner.plan.sections import Device
 from runner.runs.folder import KERAS_MODEL, RunFolder
-from runner.support import storage
+from runner.support.digests import digest
 from runner.support.machine import Cluster, inspect_machine
 from runner.workflow import on_devices
 from runner.workflow.models import Loaded, Work
@@ -57,7 +57,7 @@ def _connected(device: Device, config: DeviceConfig, findings: Findings) -> tupl
 
 
 def _check_all_have(work: Work, group: ProcessGroup) -> None:
-    if len(set(group.gather(lambda: storage.digest([sample.id for sample in work.samples])))) > 1:
+    if len(set(group.gather(lambda: digest([sample.id for sample in work.samples])))) > 1:
         raise refusal("cluster-config", "the hosts have different samples", "start all alike, on the same data")
 
 

@@ -7,12 +7,17 @@ import pytest
 import tensorflow as tf
 
 from runner.cli.main import run as run_command
+from runner.config.compose import load_config
 from runner.engine import load_engine
 from runner.engine.tensorflow.backend import step_for
 from runner.inference.runtimes.cpu_encoder import CpuEncoder
 from runner.models.encoders.random_dinov2 import write_random_dinov2
 from runner.models.encoders.transformer import portable_weights
+from runner.pipeline.sizes import all_prepared_bytes, cached_token_bytes
+from runner.support import disks
 from runner.support.cache import Cache
+from runner.support.progress import Progress
+from runner.workflow.check import check_quickly
 from runner.workflow.tokenizer import tokenizer_for
 from runner.workflow.train import final_scores
 from tests.encoders import write_dinov2
@@ -91,6 +96,22 @@ def test_tokens_are_kept_by_content_and_made_again_if_damaged(encoded):
     ):
         assert not np.array_equal(other[1](inputs), first)
     assert len(encoded) == 8
+
+
+def test_kept_tokens_are_counted_and_never_take_the_room_of_the_prepared_data(monkeypatch):
+    job = check_quickly(load_config(None, [*write_pairs(size=(32, 32)), write_dinov2(), *SMALL]), Progress())
+    _, fast, inputs = encoders_of(*write_pairs(size=(32, 32)), write_dinov2(), cache=job.cache)
+    kept = job.cache.local / "tokens"
+    before = set(kept.glob("*/*/*"))
+    with monkeypatch.context() as patch:
+        patch.setattr(disks, "free_bytes", lambda path: 2**30 + all_prepared_bytes(job.data.summary, job.plan))
+        fast(inputs + 1)
+    assert set(kept.glob("*/*/*")) == before
+
+    fast(inputs[:1] + 1)
+    (file,) = set(kept.glob("*/*/*")) - before
+    samples = sum(map(len, job.splits.values()))
+    assert cached_token_bytes(job.data.summary, job.plan) == pytest.approx(samples * file.stat().st_size, rel=0.05)
 
 
 def test_a_cache_that_cannot_be_written_costs_nothing_else():

@@ -18,9 +18,10 @@ from runner.discovery.array_names import ArrayKey, array_key
 from runner.findings import Findings, refusal
 from runner.io.arrays import open_arrays
 from runner.io.raster import BadFile, Raster, ReadOptions
+from runner.support.cache_parts import cache_folder
 from runner.support.filetypes import is_array_name
 from runner.support.local_files import replacing
-from runner.support.storage import cache_folder, file_stamp
+from runner.support.storage import file_stamp
 from runner.support.text import counted
 
 # A process of its own keeps TensorFlow out of this one.

@@ -18,8 +18,8 @@ from runner.grid import Window
 from runner.io.geo.warp import on_grid
 from runner.io.raster import BadFile, Raster, ReadOptions
 from runner.objects import Objects, Patch
+from runner.support.digests import digest
 from runner.support.filetypes import split_ending
-from runner.support.storage import digest
 from runner.support.text import folded
 
 OBJECT = "object"

@@ -21,9 +21,9 @@ from runner.findings import question
 from runner.grid import Size
 from runner.io.images.tiff import STACK_FIX, STACK_READINGS
 from runner.io.raster import BadFile, ReadOptions
+from runner.support.digests import digest
 from runner.support.progress import Progress
 from runner.support.shared_work import SharedWork
-from runner.support.storage import digest
 from runner.support.text import counted
 
 _FORMAT = 12

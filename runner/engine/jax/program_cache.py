@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from runner.support import storage
+from runner.support.cache_parts import cache_folder
 
 _MOST_BYTES = 2 << 30  # beyond this, JAX removes the programs that were used longest ago
 
@@ -20,7 +20,7 @@ def keeping_programs(cache: Path) -> Iterator[None]:
         yield
         return
     usual_limit = jax.config.jax_compilation_cache_max_size
-    _use(str(storage.cache_folder(cache, "programs", hold=True)), _MOST_BYTES)
+    _use(str(cache_folder(cache, "programs", hold=True)), _MOST_BYTES)
     try:
         yield
     finally:

@@ -11,7 +11,7 @@ from runner.data.sample import File, Sample
 from runner.inference.outputs import signature
 from runner.io.images.jpeg2000 import georeference
 from runner.io.mirror import open_source
-from runner.support import storage
+from runner.support.digests import digest
 from runner.support.filetypes import split_ending
 
 _LONGEST_NAME = 255  # bytes, on every usual file system
@@ -90,5 +90,5 @@ def _with_ending(path: Path, ending: str, longest: int = _LONGEST_NAME) -> Path:
     name = os.fsencode(path.name)
     if len(name) + len(ending) <= longest:
         return path.with_name(path.name + ending)
-    ending = f"-{storage.digest(path.name)[:8]}{ending}"
+    ending = f"-{digest(path.name)[:8]}{ending}"
     return path.with_name(name[: longest - len(ending)].decode(errors="ignore") + ending)

@@ -14,8 +14,8 @@ from runner.grid import Size, cell_counts, padded, rounded_up
 from runner.inference.runtimes.token_cache import TokenCache
 from runner.inference.runtimes.transformer_graph import INPUT, transformer_graph
 from runner.plan.schema import Plan
-from runner.support import storage
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.support.environment import cores
 from runner.version import __version__
 
@@ -83,7 +83,7 @@ class CpuEncoder:
         weights = {name: xxhash.xxh3_64_hexdigest(values.tobytes()) for name, values in self._weights.items()}
         runtime = (__version__, onnxruntime.__version__, self._bits)
         read = (self._is_dense, self._model.class_tokens, self._model.reads_middle)
-        return storage.digest(weights, self._size, read, runtime)
+        return digest(weights, self._size, read, runtime)
 
 
 def _enlarged(image: np.ndarray, size: Size) -> np.ndarray:

@@ -32,5 +32,6 @@ class TokenCache:
         tokens = make(image)
         content = tokens.tobytes()
         with contextlib.suppress(OSError, JobError):  # a cache that is full or read-only costs only time
-            self._cache.write(name, xxhash.xxh3_64_digest(content) + content)
+            if self._cache.has_room_to_spare:
+                self._cache.write(name, xxhash.xxh3_64_digest(content) + content)
         return tokens

@@ -11,7 +11,8 @@ from typing import Any
 
 from runner.findings import refusal
 from runner.io.mirror import open_source
-from runner.support.storage import digest, file_stamp
+from runner.support.digests import digest
+from runner.support.storage import file_stamp
 
 ENDING = ".dcm"
 _ENDINGS = (ENDING, ".dicom", ".ima")

@@ -13,8 +13,10 @@ from filelock import FileLock
 
 from runner.findings import JobError
 from runner.io import mirror
-from runner.support import disks, local_files, storage
+from runner.support import disks, local_files
 from runner.support.cache import Cache
+from runner.support.cache_parts import cache_folder
+from runner.support.digests import digest
 
 _IDLE_SECONDS = 3600  # after which the shards of other data make way
 
@@ -22,8 +24,8 @@ _IDLE_SECONDS = 3600  # after which the shards of other data make way
 class LocalCopies:
     def __init__(self, cache: Cache, data: str) -> None:
         """`data` names the set of shards."""
-        self._top = storage.cache_folder(cache.local, "streamed", hold=True)
-        self._folder = self._top / storage.digest(data)
+        self._top = cache_folder(cache.local, "streamed", hold=True)
+        self._folder = self._top / digest(data)
         self._lock = FileLock(self._top / "usage.lock")  # the limit is for all processes on this machine
         self._usage = self._top / "usage"
         self._limit = 0

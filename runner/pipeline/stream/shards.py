@@ -14,8 +14,8 @@ import xxhash
 from runner.data.splits.split import Split
 from runner.pipeline.records import settings_of
 from runner.plan.schema import Draft
-from runner.support import storage
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.support.tensor import Arrays
 
 _FORMAT = 1
@@ -28,7 +28,7 @@ SIZES = "record.sizes"  # its height and width
 
 def folder_for(split: str, plan: Draft) -> str:
     assert plan.stream
-    return f"shards/{storage.digest(_FORMAT, settings_of(split, plan), plan.stream.keeps_encoded)}"
+    return f"shards/{digest(_FORMAT, settings_of(split, plan), plan.stream.keeps_encoded)}"
 
 
 def index_name(samples: Split, split: str, plan: Draft) -> str:

@@ -24,9 +24,9 @@ from runner.pipeline.stream import photo_files, shards
 from runner.pipeline.stream.shards import CORNERS, FILES, SIZES, ShardIndex
 from runner.plan.schema import Draft
 from runner.support.cache import Cache
+from runner.support.digests import digest
 from runner.support.progress import Progress
 from runner.support.shared_work import SharedWork
-from runner.support.storage import digest
 from runner.support.tensor import Arrays
 
 if TYPE_CHECKING:

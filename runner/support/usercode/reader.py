@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from runner.support.digests import digest
 from runner.support.environment import PACKAGE
-from runner.support.storage import digest
 
 INSTALLED_FOLDERS = ("site-packages", "dist-packages")
 

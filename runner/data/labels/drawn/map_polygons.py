@@ -18,7 +18,7 @@ from runner.io.annotations.vectors import VectorLayer
 from runner.io.geo.placement import Crs, Placement, is_in_degrees, reprojected
 from runner.io.raster import Raster, ReadOptions
 from runner.objects import COUNTED, CROWD, Objects, Patch, box_of, window_around
-from runner.support.storage import digest
+from runner.support.digests import digest
 
 _IN_PIXELS = Placement((1, 0, 0, 0, 1, 0))  # of an image that is not on the map
 _FULL_TURN = 360.0

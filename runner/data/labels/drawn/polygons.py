@@ -15,7 +15,8 @@ from runner.io.annotations import IGNORE, Annotated, Runs, Shape
 from runner.io.annotations.coco import unpack_runs
 from runner.io.raster import BadFile, Raster, ReadOptions
 from runner.objects import CROWD, Objects, Patch, box_of, united
-from runner.support.storage import digest, file_stamp
+from runner.support.digests import digest
+from runner.support.storage import file_stamp
 
 _CELL = 512  # pixels a side
 _FEW_SHAPES = 32

@@ -11,7 +11,7 @@ from runner.data.sample import Pixels
 from runner.grid import Window
 from runner.io.raster import BadFile, Raster, ReadOptions
 from runner.objects import Objects, Patch
-from runner.support.storage import digest
+from runner.support.digests import digest
 
 _FIX = "correct these rows, or check data.rle.start and data.rle.order"
 

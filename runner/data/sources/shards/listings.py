@@ -8,8 +8,9 @@ from runner.data.listing import Listed, Request
 from runner.discovery.split_names import split_in
 from runner.io.raster import BadFile
 from runner.io.shards import Listing
+from runner.support.digests import digest
 from runner.support.shared_work import SharedWork
-from runner.support.storage import digest, file_stamp
+from runner.support.storage import file_stamp
 from runner.support.text import counted
 
 _FORMAT = 1

@@ -17,7 +17,8 @@ from filelock import FileLock
 
 from runner.findings import refusal
 from runner.preflight import tpu_fit
-from runner.support import storage
+from runner.support.cache_parts import cache_folder
+from runner.support.digests import digest
 from runner.support.environment import PACKAGE, default_cache_dir, installed_version, shipped, users_variables
 from runner.support.progress import Progress
 
@@ -33,7 +34,7 @@ def tpu_python(progress: Progress) -> str:
         return given
     if installed_version("tensorflow-tpu") and installed_version("jax"):
         return sys.executable
-    folder = storage.cache_folder(Path(default_cache_dir()), "tpu-environments", hold=True) / storage.digest(pins())[:8]
+    folder = cache_folder(Path(default_cache_dir()), "tpu-environments", hold=True) / digest(pins())[:8]
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():
             progress.say(f"installing the TPU compiler into {folder}, once (about 3 GB)")
