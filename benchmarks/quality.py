@@ -127,7 +127,7 @@ def fine_tuning(folder, rounds):
         frozen = folder / f"{name}-frozen"
         _train(job, "miou", TARGETS[name], f"output.dir={frozen}")
         _train(job, "miou", "above the frozen run", "model.fine_tune=true", "train.minutes=80")
-        _train(job, "miou", "the same", "model.fine_tune=true", "train.minutes=40", f"train.init_from={frozen}")
+        _train(job, "miou", "the same", "model.fine_tune=true", "train.minutes=45", f"train.init_from={frozen}")
 
 
 def seeds(folder, rounds):

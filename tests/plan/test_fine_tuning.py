@@ -25,6 +25,16 @@ def test_a_transformer_waits_for_the_new_layers_and_then_learns_least_in_its_fir
     assert 500 < plan.model.freeze_epochs * plan.steps_per_epoch < 700 < plan.total_steps / 2
 
 
+def test_a_new_decoder_learns_as_it_does_on_stored_tokens_and_a_classifier_gently():
+    pairs = [*write_pairs(size=LARGE), GPU]
+    tuned, frozen = (quick(*pairs, f"model.fine_tune={value}").plan for value in ("true", "false"))
+    assert tuned.optimizer.lr == pytest.approx(frozen.optimizer.lr)
+    assert (tuned.augment.color, tuned.augment.scale) == (frozen.augment.color, 0.2)
+    declared = quick(*pairs, "optimizer.lr=0.01").plan.optimizer
+    assert (declared.lr, declared.encoder_lr) == pytest.approx((0.01, 5e-4))
+    assert quick(*write_classes(count=20, size=LARGE), GPU).plan.optimizer.lr == 1e-3
+
+
 def test_each_of_those_yields_to_the_job():
     job = [*write_pairs(size=LARGE), GPU]
     plain = ["optimizer.encoder_lr=1e-5", "optimizer.clip_norm=null", "optimizer.weight_decay=0"]
