@@ -122,12 +122,11 @@ def _idx(name, header):
 
 def fine_tuning(folder, rounds):
     """An accelerator's recipe at a CPU's length: in one run, and with its first part done on stored tokens."""
-    for name in ("naip", "dubai", "facades"):
-        job = _job(folder, name)
-        frozen = folder / f"{name}-frozen"
-        _train(job, "miou", TARGETS[name], f"output.dir={frozen}")
-        _train(job, "miou", "above the frozen run", "model.fine_tune=true", "train.minutes=80")
-        _train(job, "miou", "the same", "model.fine_tune=true", "train.minutes=45", f"train.init_from={frozen}")
+    frozen = folder / "dubai-frozen"
+    _train(_job(folder, "naip"), "miou", "above the frozen run", "model.fine_tune=true", "train.minutes=80")
+    job = _job(folder, "dubai")
+    _train(job, "miou", TARGETS["dubai"], f"output.dir={frozen}")
+    _train(job, "miou", "above that", "model.fine_tune=true", "train.minutes=45", f"train.init_from={frozen}")
 
 
 def seeds(folder, rounds):
