@@ -128,7 +128,9 @@ def test_every_export_gives_the_objects_of_predict(run):
             np.testing.assert_allclose(rows[:, :5], as_rows(table), atol=0.01)
             assert [run.plan.classes[int(index)] for index in rows[:, 5]] == table["class"].tolist()
             if run.plan.task == "instances":
-                np.testing.assert_array_equal(outputs["labels"], run.predict(image))
+                # Rounding can tip a pixel that lies at the threshold.
+                labels, expected = np.asarray(outputs["labels"]), run.predict(image)
+                assert labels.shape == expected.shape and np.count_nonzero(labels != expected) <= 2
 
     save("in/a.png", discs(99, (300, 40), 10)[0])
     for model, out in ((run.dir, "a"), ("m.onnx", "b")):
