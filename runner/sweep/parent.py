@@ -33,6 +33,10 @@ class ParentRun:
             self._client.set_terminated(self.run_id, status)
         self._study.remember(mlflow_status=status)
 
+    def end(self) -> None:
+        """Once all trials have."""
+        self.set_status("FINISHED" if self._study.has_best else "FAILED")
+
     def _log_summary(self) -> None:
         study = self._study
         best_mean = study.ranked_settings()[0].as_json()["mean"]

@@ -32,7 +32,7 @@ def lead(sweep: Sweep, study: Study, name: str, progress: Progress, hosts: int =
             write_summary(sweep, study)
             if parent:
                 with _warning_of_outage(progress):
-                    parent.set_status("FINISHED" if study.has_best else "FAILED")
+                    parent.end()
 
 
 def _open_parent(sweep: Sweep, study: Study, progress: Progress) -> ParentRun | None:

@@ -30,5 +30,5 @@ def sync_sweep(location: str, overrides: Sequence[str]) -> list[mirror.Mirror]:
     ]
     with study.turn():
         if study.is_summed_up:
-            parent.set_status("FINISHED" if study.has_best else "FAILED")
+            parent.end()
     return synced
