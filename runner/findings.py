@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from runner.support.credentials import scrub
+from runner.support.mirror_names import with_addresses
 
 Severity = Literal["error", "warning", "note"]
 FILES_SHOWN = 20
@@ -38,8 +39,8 @@ class Finding:
 
     def __post_init__(self) -> None:
         for name in ("message", "fix"):
-            object.__setattr__(self, name, scrub(getattr(self, name)))
-        object.__setattr__(self, "files", tuple(map(scrub, self.files)))
+            object.__setattr__(self, name, _as_shown(getattr(self, name)))
+        object.__setattr__(self, "files", tuple(map(_as_shown, self.files)))
 
     def as_json(self) -> dict[str, Any]:
         fields = {**vars(self), "files": list(self.files)}
@@ -55,6 +56,10 @@ class Finding:
         if self.fix:
             lines.append(f"  fix: {self.fix}")
         return "\n".join(lines)
+
+
+def _as_shown(text: str) -> str:
+    return scrub(with_addresses(text))
 
 
 class JobError(Exception):

@@ -16,6 +16,7 @@ from runner.io import file_tree, mirror, unsupported
 from runner.io.volumes import series
 from runner.support.cache import Cache
 from runner.support.filetypes import is_image_name
+from runner.support.mirror_names import with_addresses
 from runner.support.progress import Progress
 from runner.support.text import counted
 
@@ -41,6 +42,7 @@ class Request:
     # When a finished run is scored: the class names that it knows, each with its value or number.
     known_classes: Mapping[str, int] | None = None
     is_scoring: bool = False  # what to train on was settled then, and is not asked again
+    only_images: bool = False  # of shards, to predict for: targets, splits and groups are not read
     progress: Progress = field(default_factory=Progress)
 
     @property
@@ -227,10 +229,10 @@ def _nothing_found(key: str, given: str, root: str, skipped: list[str]) -> Excep
 
     entries = sorted(os.listdir(root))
     match = None
-    if mirror.with_addresses(root) == root:
+    if with_addresses(root) == root:
         match = nearest(os.path.relpath(given, root).split(os.sep)[0], entries)
     fix = f"did you mean {os.path.join(root, match)}?" if match else f"correct {key}"
     held = ", ".join(entries[:8]) or "nothing"
     if len(entries) > 8:
         held += ", …"
-    return refusal("data-missing", f"{key}: nothing matches {given}; {mirror.with_addresses(root)} holds {held}", fix)
+    return refusal("data-missing", f"{key}: nothing matches {given}; {root} holds {held}", fix)

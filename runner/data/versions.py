@@ -17,6 +17,7 @@ from runner.io import mirror
 from runner.io.geo.sidecars import is_sidecar_name
 from runner.support import digests, storage
 from runner.support.filetypes import is_image_name
+from runner.support.mirror_names import MIRROR
 
 
 class Surroundings(NamedTuple):
@@ -58,7 +59,7 @@ def surroundings_of(samples: Sequence[Sample], request: Request) -> Surroundings
     image_folders: dict[str, set[str]] = {"all": set(), "not test": set()}
     for sample in samples:
         paths = [raster.path for raster in sample.rasters if isinstance(raster, File)]
-        paths = [path for path in paths if f"/{storage.MIRROR}/" not in path]  # a mirror holds only what is named
+        paths = [path for path in paths if f"/{MIRROR}/" not in path]  # a mirror holds only what is named
         if paths:
             folders.update(map(os.path.dirname, paths))
             image_folders["all"].add(os.path.dirname(paths[0]))

@@ -22,14 +22,20 @@ def raster_fields(names: Sequence[str], columns: Columns) -> tuple[list[str], st
             raise refusal("task-source", message, "set task=classification")
         target = _declared("target", keys.target, names)
 
-    free = [name for name in names if name != target and name not in keys.unused]
-    images = [_declared("image", name, names) for name in keys.image] or [_image_among(free, columns)]
+    images = image_fields(names, columns)
     if request.rasters and not target:
-        target = _target_among([name for name in free if name not in images], columns)
+        target = _target_among([name for name in names if name not in (*images, *keys.unused)], columns)
     for index, name in enumerate(names):
         if name not in (*images, target):
             columns.unused[index] = "other images"
     return images, target
+
+
+def image_fields(names: Sequence[str], columns: Columns) -> list[str]:
+    """Those that are stacked into the image."""
+    keys = columns.request.data.columns
+    free = [name for name in names if name != keys.target and name not in keys.unused]
+    return [_declared("image", name, names) for name in keys.image] or [_image_among(free, columns)]
 
 
 def _declared(role: str, name: str, names: Sequence[str]) -> str:

@@ -37,7 +37,7 @@ def has_target(features: dict[str, Any], request: Request) -> bool:
 
 
 def target_feature(features: dict[str, Any], source: str, request: Request) -> str:
-    if not request.labels:
+    if not (request.labels or request.only_images):
         _check_dense(features, source, request)
     return _choose("target", request.data.features.target, _usual_targets(request), list(features), source)
 

@@ -6,17 +6,9 @@ import numpy as np
 
 from runner.findings import refusal
 from runner.plan.schema import Plan
+from runner.tasks.chances import sigmoid, softmax
 
 _Function = Callable[[np.ndarray], np.ndarray]
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 def _log(chances: np.ndarray) -> np.ndarray:

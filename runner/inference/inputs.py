@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from runner.config.schema import DataConfig
+from runner.config.schema.data import ColumnsConfig
 from runner.data.bands import Layer, check_depth, depth_of
-from runner.data.listing import Listed, Request, list_files
+from runner.data.listing import Listed, Request, files_reached, list_files
 from runner.data.opener import naming
 from runner.data.sample import File, Sample
+from runner.data.sources import shards
 from runner.data.sources.file_sets import numbered_channels
 from runner.data.sources.pairs import partners_of
 from runner.data.survey import subdivision
@@ -21,12 +23,15 @@ from runner.findings import refusal
 from runner.io.raster import BadFile, Raster, ReadOptions, is_opacity
 from runner.plan.schema import Plan
 from runner.support import storage
+from runner.support.filetypes import FILE_KINDS, is_image_name, is_shard_name
 from runner.support.text import counted, words_of
 
 _LARGEST_BYTE = 255
 
 
 def list_inputs(words: Sequence[str], out: Path, plan: Plan, request: Request) -> list[Sample]:
+    if _are_shards(words, request):
+        return _in_shards(words, plan, request)
     # A job that stacks rasters without naming them found numbered channels in one folder.
     folders = len(plan.bands.layers) if request.data.raster_names else 1
     inputs = [_absolute(location) for location in _in_the_jobs_order(words, folders, request.data)]
@@ -47,6 +52,26 @@ def list_inputs(words: Sequence[str], out: Path, plan: Plan, request: Request) -
             samples.append(Sample(file.relative, (File(file.path), *partner_files)))
     if request.data.pages == "samples":
         return subdivision.by_page(samples, request)
+    return samples
+
+
+def _are_shards(locations: Sequence[str], request: Request) -> bool:
+    """An archive that lies among images is passed over, like any other file."""
+    names = [os.path.basename(path) for path in files_reached(locations, request)]
+    return any(map(is_shard_name, names)) and not any(map(is_image_name, names))
+
+
+def _in_shards(locations: Sequence[str], plan: Plan, request: Request) -> list[Sample]:
+    """A run on shards has them read by its own keys. Those of any other run say nothing of shards."""
+    data = request.data
+    if data.kind not in FILE_KINDS:
+        data = data.model_copy(update={"kind": "tfrecord", "columns": ColumnsConfig()})
+    data = data.model_copy(update={"files": tuple(locations)})
+    samples = shards.list_samples(replace(request, data=data, only_images=True))
+    request.findings.raise_if_refused()
+    if samples and len(samples[0].images) != len(plan.bands.layers):
+        message = f"the model stacks {len(plan.bands.layers)} rasters, and these shards hold one"
+        raise refusal("band-count", message, "give image files, with one INPUT for each raster")
     return samples
 
 

@@ -25,8 +25,9 @@ from runner.support.bucket_reads import ObjectReader, read_object
 from runner.support.cache import Cache
 from runner.support.cache_parts import cache_folder
 from runner.support.filetypes import is_image_name, is_shard_name
+from runner.support.mirror_names import MIRROR
 from runner.support.parallel import in_threads
-from runner.support.storage import MIRROR, StoredObject
+from runner.support.storage import StoredObject
 
 _POINTER_START = b"runner pointer "
 _LONGEST_POINTER = 1 << 14
@@ -118,12 +119,6 @@ def _as_path(url: str) -> str:
     return url.replace("://", "/", 1).rstrip("/")
 
 
-def with_addresses(text: str) -> str:
-    """Names each file of a mirror by its object, which means the same on any machine."""
-    text = re.sub(rf"/[^\s:,]*/remote/{MIRROR}/(?:zip\+)*zip/", "/", text)
-    return re.sub(rf"/[^\s:,]*/remote/{MIRROR}/(?:zip\+)*([a-z0-9+]+)/", r"\1://", text)
-
-
 def is_fetched_late(name: str) -> bool:
     return is_image_name(name) or is_shard_name(name) or name.lower().endswith(".zip")
 
@@ -184,7 +179,7 @@ def _of_zip(archive: str, cache: Cache) -> str | None:
         with disks.writing(top), FileLock(top.with_suffix(".lock")):
             _update_zip(archive, members, folder)
     except (BadFile, OSError) as error:
-        message = f"{with_addresses(archive)} cannot be read: {error}"
+        message = f"{archive} cannot be read: {error}"
         raise refusal("bad-file", message, "fetch it again, or unpack it with another tool") from error
     cache.mirrored.add(archive)
     return str(folder)

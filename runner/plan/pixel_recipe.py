@@ -92,6 +92,10 @@ class PixelRecipe(Recipe):
         preset = PRESETS[self.preset]
         return preset.decoder_filters if kind == "hybrid" else preset.width * 16
 
+    def new_layers_factor(self) -> float:
+        """A decoder on a transformer gets the rate that it has on stored tokens."""
+        return 3 if self.tunes_transformer else 1
+
     def augment(self, task: str, safe: Mapping[str, object], orientation: Orientation) -> tuple[dict[str, object], str]:
         usual = self.strengthened(safe)
         mirrors = usual.get("flip") in ("horizontal", "both") and not orientation.sides_matter

@@ -230,6 +230,10 @@ class Recipe(abc.ABC):
             "clip_norm": 1 if self.tunes_transformer else None,
         }
 
+    def new_layers_factor(self) -> float:
+        """On the usual rate, for layers that start anew after an encoder with a rate of its own."""
+        return 1
+
     @abc.abstractmethod
     def augment(self, task: str, safe: Mapping[str, object], orientation: Orientation) -> tuple[dict[str, object], str]:
         """From what cannot change the task's right answer. It comes with its reason."""

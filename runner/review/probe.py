@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.inference.activations import logit, sigmoid, softmax
+from runner.inference.activations import logit
+from runner.tasks.chances import sigmoid, softmax
 
 _PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1, 3, 10)  # for each row, on standardised features
 _MOST_TRIED_GROUPS = 1000  # that choose the penalty

@@ -13,10 +13,10 @@ from runner.findings import JobError, cause, refusal
 from runner.support import disks, local_files
 from runner.support.cache_parts import cache_folder
 from runner.support.environment import default_cache_dir
+from runner.support.mirror_names import MIRROR
 
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
 _TRANSFERS = 16
-MIRROR = "runner-mirror"  # the folder that stands for data in buckets; see io/mirror.py
 
 
 def is_remote(location: str) -> bool:

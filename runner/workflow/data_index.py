@@ -10,7 +10,6 @@ from runner.data import versions
 from runner.data.listing import Request
 from runner.data.splits.split import SplitColumns
 from runner.findings import Finding
-from runner.io import mirror
 from runner.plan.summary import DataSummary
 from runner.support.cache import Cache
 from runner.support.digests import digest
@@ -38,10 +37,9 @@ def name_for(config: JobConfig, origin: object) -> str:
 
 
 def save(index: DataIndex, name: str, cache: Cache) -> None:
-    findings = json.dumps([finding.as_json() for finding in index.findings])
     content = index._asdict() | {
         "summary": index.summary.model_dump(mode="json"),
-        "findings": json.loads(mirror.with_addresses(findings)),
+        "findings": [finding.as_json() for finding in index.findings],
     }
     cache.write(name, gzip.compress(json.dumps(content).encode(), compresslevel=1))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from runner.io import mirror
+from runner.support.mirror_names import with_addresses
 from tests.data.reading import noise, samples_of
 from tests.data.shards import labelled, png, write, write_zip
 from tests.support import fix_of, quick, real_data, refused, write_classes, write_pairs
@@ -96,4 +97,4 @@ def test_a_zip_in_a_bucket_is_read_a_member_at_a_time(inner, memory_bucket):
     job = quick(f"data.root={url}{inner}", "cache.disk=0M", f"cache.dir={memory_bucket.url}/cache")
     assert job.plan.fingerprint == plan.fingerprint
     assert sum(length for name, length in memory_bucket.reads if name.endswith(".zip")) < 3 * size
-    assert mirror.with_addresses(samples_of(job)["cat/0.png"].name) == f"{url}/cat/0.png"
+    assert with_addresses(samples_of(job)["cat/0.png"].name) == f"{url}/cat/0.png"

@@ -26,6 +26,7 @@ from runner.grid import Window
 from runner.inference import tiles
 from runner.inference.predictor import Predictor
 from runner.plan.sections import Augment
+from tests.data import shards
 from tests.processes import started, wait_for_server
 from tests.support import TINY, free_port, quick, real_data, result_of, save, scene, write_classes, write_pairs
 
@@ -358,3 +359,27 @@ def test_mlflow_serves_the_same_answer(tiled):
         with urllib.request.urlopen(request) as response:
             answer = json.load(response)["predictions"][0]
     np.testing.assert_allclose(answer, tiled.predict(image, probabilities=True), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["test.parquet", "new.tar", "test.tfrecord"])
+@pytest.mark.parametrize("more", [{}, {"label": 1}], ids=["unlabelled", "labelled"])
+def test_shards_are_predicted_as_their_files_are(classifier, memory_bucket, name, more):
+    def rows_for(inputs):
+        predict(classifier, inputs=inputs)
+        with open("out/predictions.csv") as file:
+            return {row[0]: row[1:] for row in list(csv.reader(file))[1:]}
+
+    images = [scene(index, (20, 14))[0] for index in range(3)]
+    for index, image in enumerate(images):
+        save(f"files/{index}.png", image)
+    shards.write(f"new/{name}", [{"image": shards.png(image)} | more for image in images])
+    expected = {f"{name}#{file[0]}": row for file, row in rows_for("files").items()}
+    assert rows_for(memory_bucket.put("new")) == expected
+
+
+def test_an_image_in_a_shard_gives_a_file_and_a_bad_one_is_named_by_its_address(resized, memory_bucket, capsys):
+    shards.write_tar("new.tar", {"a/7.png": shards.png(scene(0, (24, 30))[0]), "8.png": b"\x89PNG"})
+    url = memory_bucket.put("new.tar")
+    predict(resized, inputs=url, code=2)
+    assert os.listdir("out") == ["new.tar#a:7.png"]
+    assert f"    {url}, member 8.png" in capsys.readouterr().err

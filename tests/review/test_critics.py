@@ -24,6 +24,7 @@ def test_a_confident_other_class_outranks_doubt_and_a_rare_class_is_excused():
     assert wrong.suspicion == pytest.approx(0.1 * 0.495 / (0.1 * 0.495 + 0.9 * 0.01))
     assert critic.judge(np.array(0), np.array([0.3, 0.4, 0.3])).suspicion < 0.2
     assert critic.judge(np.array(2), np.array([0.01, 0.98, 0.01])).suspicion < 0.2
+    assert not critic.judge(np.array(2), np.array([0.3, 0.4, 0.3])).kind
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from scipy import stats
 
 from runner.config.schema import SplitConfig
 from runner.data.splits.assignment import unit_numbers
+from runner.tasks.classification.scores import LabelScores
 from runner.tasks.image_to_image.scores import PixelScores
 from runner.tasks.multi_label.scores import LabelSetScores
 from runner.tasks.regression.scores import MeasurementScores
@@ -63,3 +64,12 @@ def test_the_interval_of_a_few_samples_is_as_wide_as_students():
     scores = filled(MeasurementScores("a"), np.zeros((8, 1)), errors[:, None])
     students = stats.t.interval(0.95, 7, errors.mean(), stats.sem(errors))
     assert np.diff(bootstrap.intervals(scores, range(8), 1)["mae"]) == pytest.approx(np.diff(students), rel=0.1)
+
+
+@pytest.mark.parametrize(("right", "count"), [(15, 15), (0, 15), (29, 30), (199, 200)])
+def test_an_accuracy_near_its_limit_is_as_uncertain_as_wilson_says(right, count):
+    logits = np.eye(2)[(np.arange(count) < right).astype(int)]
+    found = bootstrap.intervals(filled(LabelScores("ab"), np.ones(count, int), logits), range(count), 2)
+    wilson = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert found["accuracy"] == pytest.approx(wilson, abs=0.012)
+    assert all(low < high for low, high in found.values())

@@ -12,8 +12,8 @@ from runner.discovery.account.leftover import AccountContext, Leftover
 from runner.discovery.account.usage import data_locations, used_files
 from runner.discovery.patterns import locations_of
 from runner.findings import JobError, Reading, override, question
-from runner.io.mirror import with_addresses
 from runner.support.filetypes import is_image_name
+from runner.support.mirror_names import with_addresses
 from runner.support.text import counted, listed
 
 _MOST_PATTERNS = 24

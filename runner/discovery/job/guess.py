@@ -23,10 +23,10 @@ from runner.discovery.patterns import locations_of
 from runner.discovery.split_names import split_in, split_named
 from runner.findings import Findings, JobError, Reading, override, question, refusal
 from runner.io.annotations.kinds import kind_of
-from runner.io.mirror import with_addresses
 from runner.io.tables import TABLE_ENDINGS, Table
 from runner.support import storage
 from runner.support.filetypes import FILE_KINDS, is_image_name
+from runner.support.mirror_names import with_addresses
 from runner.support.text import counted, listed, words_of
 
 _MOST_LISTS = 24  # more text files are one for each image

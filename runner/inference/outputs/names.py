@@ -50,12 +50,15 @@ def _volume_name(sample: Sample) -> _FileName:
 
 def _output_name(sample: Sample, fits_png: bool) -> _FileName:
     """A TIFF or a placed JPEG 2000 gives a TIFF; anything else gives a PNG if that can hold the values."""
-    page = getattr(sample.images[0], "page", None)
-    if page is None:
+    first = sample.images[0]
+    if not isinstance(first, File):  # in a shard, whose ending is not the image's
+        stem = sample.id
+        extension = split_ending(first.name)[1]
+    elif first.page is None:
         stem, extension = split_ending(sample.id)
     else:
         stem, extension = split_ending(sample.id.rpartition("#")[0])
-        stem += f"_page{page}"
+        stem += f"_page{first.page}"
     if fits_png and not _needs_tiff(sample, extension.lower()):
         return _FileName(stem, ".png")
     return _FileName(stem, ".tif")

@@ -23,7 +23,8 @@ class LabelCritic(Critic):
     def judge(self, target: np.ndarray, predicted: np.ndarray) -> Judgement:
         label = int(target)
         best = int(predicted.argmax())
-        differs = best != label
+        # A model that is torn between classes says nothing against a label that it finds likelier than chance.
+        differs = best != label and predicted[label] < self.shares[label]
         return Judgement(
             suspicion=chance_of_a_slip(logarithm(self.shares[label]), logarithm(predicted[label])),
             kind="another class" if differs else "",

@@ -6,12 +6,15 @@ from typing import Self
 import numpy as np
 
 from runner.support.tensor import Arrays
+from runner.tasks.chances import softmax
 from runner.tasks.scores import MOST_PER_CLASS_METRICS, Resampler, Row
 from runner.tasks.scores.auc import Auc
 from runner.tasks.scores.classes import ClassScores
 
 
 class LabelScores(ClassScores):
+    shares_of_samples = ("accuracy",)
+
     def __init__(self, names: Sequence[str], watched: str = "") -> None:
         super().__init__(names, dense=False, watched=watched)
         self._has_auc = len(names) <= MOST_PER_CLASS_METRICS
@@ -23,9 +26,7 @@ class LabelScores(ClassScores):
         if not counted[0]:
             return
         super().add(sample, targets, predicted.argmax(axis=-1), counted)
-        logits = np.nan_to_num(predicted[0]).astype(np.float64)
-        chances = np.exp(logits - logits.max())
-        chances /= chances.sum()
+        chances = softmax(np.nan_to_num(predicted[0]).astype(np.float64))
         self._chances.append(np.concatenate([[chances[targets[0]], chances.max()], chances if self._has_auc else []]))
 
     def merge(self, other: Self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from runner.support.tensor import Arrays
+from runner.tasks.chances import sigmoid
 from runner.tasks.scores import Resampler, Row, Scores, by_class_columns, drawn_rows
 from runner.tasks.scores.auc import Auc
 from runner.tasks.scores.classes import by_class_name, class_rows
@@ -14,10 +15,6 @@ UNKNOWN = -1.0  # the target of a class that does not count for a sample
 USUAL_THRESHOLD = 0.5
 # With fewer validation samples of a class, a threshold of its own would only learn those by heart.
 _FEWEST_FOR_OWN_THRESHOLD = 10
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
 
 
 class LabelSetScores(Scores):
@@ -60,7 +57,7 @@ class LabelSetScores(Scores):
         shape = (len(self._actual), len(self.names))
         actual = np.array(list(self._actual.values()), bool).reshape(shape)
         with np.errstate(invalid="ignore"):
-            return actual, sigmoid(np.array(list(self._logits.values())).reshape(shape))
+            return actual, sigmoid(np.array(list(self._logits.values()), np.float64).reshape(shape))
 
     def _per_class(self, actual: np.ndarray, chances: np.ndarray) -> dict[str, np.ndarray]:
         guessed = chances >= self._thresholds

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.support.tensor import Arrays
-from runner.tasks.multi_label.scores import UNKNOWN, sigmoid
+from runner.tasks.chances import sigmoid
+from runner.tasks.multi_label.scores import UNKNOWN
 from runner.tasks.shared.colours import usual_legend
 from runner.tasks.writer import RowWriter, rounded
 
@@ -38,7 +39,7 @@ class LabelSetWriter(RowWriter):
         return ", ".join([*names[target > 0.5], *unknown]) or "none"
 
     def caption_of_prediction(self, predicted: np.ndarray) -> str:
-        return self.in_words(sigmoid(predicted))
+        return self.in_words(sigmoid(predicted.astype(np.float64)))
 
     def in_words(self, activated: np.ndarray) -> str:
         return ", ".join(self.decode(activated)) or "none"

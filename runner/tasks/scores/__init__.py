@@ -18,6 +18,7 @@ class Scores(abc.ABC):
     """Of one split."""
 
     error_name: str  # what `by_sample` gives, in words
+    shares_of_samples: tuple[str, ...] = ()  # the metrics that count each sample as right or wrong
 
     def expect(self, size: tuple[int, ...], spacing: tuple[float, ...] | None) -> None:  # noqa: B027
         """Comes before samples of this size are added at their own resolution, whole or in strips."""

@@ -49,6 +49,9 @@ def list_samples(request: Request) -> list[Sample]:
             bad.append(f"{shard.path}: {error}")
 
     shards = [shard for shard in shards if shard.path in readings]
+    if request.only_images:
+        report_bad(bad, request)
+        return [sample for shard in shards for sample in _images_of(shard, readings[shard.path].file)]
     bulky = {readings[shard.path].target for shard in shards if readings[shard.path].target in shard.listing.bulky}
     if request.labels and bulky:
         shards, unread = scan_shards([file for file in files if file.path in readings], list_records, request, bulky)
@@ -59,6 +62,11 @@ def list_samples(request: Request) -> list[Sample]:
     samples = _samples(shards, readings, class_names, bad, request) if shards else []
     report_bad(bad, request)
     return samples
+
+
+def _images_of(shard: Shard, file: RecordFile) -> Iterator[Sample]:
+    for number, place in enumerate(shard.listing.layout["places"]):
+        yield Sample(f"{shard.relative}#{number}", (Feature(file, number, tuple(place)),))
 
 
 def _class_names(shard: Shard, description: tfds.Description) -> dict[str, list[str]]:
@@ -73,12 +81,15 @@ def _reading_of(shard: Shard, description: tfds.Description, request: Request) -
     if written is not None and written != shard.listing.length:
         raise BadFile(f"it has {counted(shard.listing.length, 'record')}, and dataset_info.json says {written:,}")
     features = first_features(shard.listing)
-    if shard.split == "test" and not record_features.has_target(features, request):
+    has_target = record_features.has_target(features, request)
+    if shard.split == "test" and not (has_target or request.only_images):
         request.findings.note("test-unlabelled", f"left out {shard.relative}, whose records have no targets")
         return None
 
     data = request.data
-    target = record_features.target_feature(features, source, request)
+    target = ""
+    if has_target or not request.only_images:  # it is never taken for a band
+        target = record_features.target_feature(features, source, request)
     bands = record_features.image_features(features, target, source, request)
     described = _described(description, features, bands, target, request)
     sides: tuple[int, ...] = ()
@@ -104,7 +115,7 @@ def _described(
     names: list[str] = []
     if not data.shape and shape_of(features, data) is None:
         names += bands
-    if request.rasters and not data.target_dtype and isinstance(features[target], list):
+    if request.rasters and not data.target_dtype and isinstance(features.get(target), list):
         names.append(target)
     return {name: description.features[name] for name in names if name in description.features}
 

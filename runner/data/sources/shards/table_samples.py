@@ -12,7 +12,7 @@ from runner.data.sources.shards import fields
 from runner.data.sources.shards.listings import Shard
 from runner.discovery import columns as roles
 from runner.discovery.columns import Columns
-from runner.discovery.raster_fields import raster_fields
+from runner.discovery.raster_fields import image_fields, raster_fields
 from runner.discovery.split_names import split_named
 from runner.discovery.target_columns import CLASS_COLUMNS, declared_targets, find_targets
 from runner.io.tables import plain
@@ -32,7 +32,7 @@ class ShardTable:
 
 def bulky_targets(shards: Sequence[Shard], request: Request) -> list[str]:
     """The fields that may be the labels, and were too long for the usual listing."""
-    if not request.labels:
+    if request.only_images or not request.labels:
         return []
     declared = request.data.columns.target or (*request.labels.usual_names, *CLASS_COLUMNS)
     names = set(map(plain, [declared] if isinstance(declared, str) else declared))
@@ -41,7 +41,9 @@ def bulky_targets(shards: Sequence[Shard], request: Request) -> list[str]:
 
 def samples_of(table: ShardTable, request: Request) -> list[Sample]:
     columns = fields.columns_of(table.shards, table.ids, table.rasters, table.class_names, request)
-    image_fields, target_field = raster_fields(table.rasters, columns)
+    if request.only_images:
+        return _images_of(table, image_fields(table.rasters, columns), request)
+    stacked, target_field = raster_fields(table.rasters, columns)
     targets = declared_targets(columns) if request.labels else []
     group = roles.group_column(columns)
     splits = roles.row_splits(columns)
@@ -49,7 +51,7 @@ def samples_of(table: ShardTable, request: Request) -> list[Sample]:
         targets = _label_columns(columns, table.class_names)
     subject = None
     if group is None:
-        subject = roles.subject_column(columns, table.rasters.index(image_fields[0]), targets)
+        subject = roles.subject_column(columns, table.rasters.index(stacked[0]), targets)
     columns.report_unused()
 
     belongings = list(fields.belongings(columns, splits, group, subject))
@@ -57,7 +59,7 @@ def samples_of(table: ShardTable, request: Request) -> list[Sample]:
     row_splits = [split_named(cell) if cell else named for cell, named in zip(splits, shard_splits, strict=True)]
     headings = [columns.heading(index) for index in targets]
     class_names = table.class_names.get(headings[0], ()) if len(headings) == 1 else ()
-    stacks = list(zip(*map(table.pixels, image_fields), strict=True))
+    stacks = list(zip(*map(table.pixels, stacked), strict=True))
     masks = table.pixels(target_field) if target_field else [None] * len(table.ids)
     rows = _label_rows(table.shards, headings, bool(class_names)) if headings else []
 
@@ -70,7 +72,7 @@ def samples_of(table: ShardTable, request: Request) -> list[Sample]:
         if cell and not row_splits[position]:
             raise BadLabel(f"the split {cell!r} is not train, val or test")
         if None in stacks[position]:
-            raise BadLabel(f"it has no {image_fields[stacks[position].index(None)]}")
+            raise BadLabel(f"it has no {stacked[stacks[position].index(None)]}")
         if target_field and not masks[position]:
             raise BadLabel(f"it has no {target_field}")
         return Sample(
@@ -93,6 +95,21 @@ def samples_of(table: ShardTable, request: Request) -> list[Sample]:
             bad.append(f"{table.ids[position]}: {error}")
     if bad:
         request.leave_out("table-row", f"{counted(len(bad), 'sample')} cannot be used", "correct them", bad)
+    return samples
+
+
+def _images_of(table: ShardTable, stacked: Sequence[str], request: Request) -> list[Sample]:
+    samples = []
+    lacking = []
+    for sample_id, *stack in zip(table.ids, *map(table.pixels, stacked), strict=True):
+        if None in stack:
+            lacking.append(sample_id)
+        else:
+            samples.append(Sample(sample_id, tuple(stack)))
+    if lacking:
+        request.findings.warn(
+            "files-skipped", f"skipped {counted(len(lacking), 'sample')} with no image", files=lacking
+        )
     return samples
 
 

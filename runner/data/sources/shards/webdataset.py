@@ -71,7 +71,8 @@ def list_samples(request: Request) -> list[Sample]:
     report_bad(bad, request)
     if not shards:
         return []
-    _refuse_plain_archives(shards)
+    if not request.only_images:
+        _refuse_plain_archives(shards)
 
     rasters = list(dict.fromkeys(chain.from_iterable(shard.listing.layout["images"] for shard in shards)))
     formats = _formats_of_one_image(rasters, shards)
