@@ -12,8 +12,10 @@ import yaml
 
 import runner
 from tests.encoders import write_dinov2
+from tests.objects.scenes import discs, write_coco
 from tests.support import command, save, scene, write_classes, write_pairs
 from tests.tasks import tables
+from tests.volumes.scans import phantom, write_scans
 
 JOB = """\
 data: {images: images, targets: masks, classes: [ground, box], bands: [0, 2]}
@@ -53,6 +55,8 @@ CURVES = {
     },
 }
 SMALL = {"filters": 2, "depth": 1}
+DISCS = {"images": "discs/images", "targets": "discs/objects.json"}
+ONLY_FLIPS = {"shift": 0, "brightness": 0}
 FINISHED = CURVES | {
     "fpn": {
         "data": PAIRS | {"size": 4, "fit": "tile"},
@@ -75,12 +79,21 @@ FINISHED = CURVES | {
     "multi_label": {"task": "multi_label", "data": {"manifest": "flags/labels.csv"}, "model": SMALL},
     "restoration": {"task": "image_to_image", "data": {"images": "images", "targets": "smooth"}, "model": SMALL},
     "tokens": {"data": PAIRS | {"size": 32}, "model": {"kind": "hybrid", "encoder": "dino", "filters": 2}},
+    "instances": {"task": "instances", "data": DISCS, "model": SMALL, "augment": ONLY_FLIPS},
+    "detection": {
+        "task": "detection",
+        "data": DISCS,
+        "model": {"encoder": "dino", "filters": 2, "fine_tune": True},
+        "augment": ONLY_FLIPS,
+    },
+    "volumes": {"data": {"images": "scans/images", "targets": "scans/labels"}, "model": SMALL},
 }
 # Stopped in the middle of an epoch, the second while its encoder is still frozen.
 STOPPED = {
     "stopped": {"data": PAIRS, "model": SMALL | {"dropout": 0.1}},
     "frozen": {"data": PAIRS, "model": {"freeze_epochs": 2}, "train": {"init_from": "runs/segmentation"}},
     "on_jax": {"data": PAIRS, "model": SMALL | {"dropout": 0.1}, "device": {"engine": "jax"}},
+    "streamed": {"data": {"root": "photos"}, "model": SMALL | {"encoder": None}, "augment": {"area": 0.5}},
 }
 PRETRAINED = {
     "pretrained": {"data": PAIRS, "model": {"encoder": "resnet18", "depth": 2, "filters": 2}},
@@ -120,6 +133,8 @@ class Stop:
 """,
 }
 IMAGE = scene(99, (8, 8))[0]
+DISCS_SIZE = (32, 32)
+SCAN_SIZE = (8, 8, 8)
 
 
 def write_job(name, keys):
@@ -134,8 +149,16 @@ def outcome(run):
     return {
         "losses": [line["metrics"]["train/loss"] for line in lines if "train/loss" in line["metrics"]],
         "metrics": run.metrics,
-        "predicted": run.predict(IMAGE, probabilities=True).astype(float).round(6).tolist(),
+        "predicted": prediction_of(run).astype(float).round(6).tolist(),
     }
+
+
+def prediction_of(run):
+    if run.plan.finds_objects:
+        # So short a run has many near ties, which rounding may put in another order.
+        return run.objects(discs(99, DISCS_SIZE, count=2)[0])["score"][:1]
+    image = phantom(99, SCAN_SIZE)[0] if run.plan.has_volumes else IMAGE
+    return run.predict(image, probabilities=True)
 
 
 def record_stopped(name, keys):
@@ -144,6 +167,7 @@ def record_stopped(name, keys):
     os.environ["STOP"] = "1"
     with contextlib.suppress(runner.Interrupted):
         runner.load(job).train()
+    os.environ.pop("STOP", None)  # a run in a child process took only its own copy
     return expected
 
 
@@ -164,6 +188,10 @@ def record(target):
         save(f"smooth/{index}.tif", scene(index, (8, 8))[0] // 16 * 16)
     tables.write_numbers(count=16, name="numbers/labels.csv")
     tables.write_flags(count=24, name="flags/labels.csv")
+    write_coco("discs", images=8, size=DISCS_SIZE, count=2)
+    write_scans("scans", count=8, size=SCAN_SIZE)
+    for index in range(12):
+        save(f"photos/{'ab'[index % 2]}/{index}.jpg", scene(index, (12, 12))[0].repeat(8, 0).repeat(8, 1))
     write_dinov2()
     for name, text in (CODE | {"job.yaml": JOB}).items():
         Path(name).write_text(text)
@@ -174,6 +202,8 @@ def record(target):
     command(*SWEEP, "sweep.trials=1")
     command(*REPEATED, "sweep.trials=1")
     command("submit", "job.yaml", "submit=slurm", "output.dir=submitted", "--dry-run", "--quick")
+    command("submit", "job.yaml", "-m", "seed=1,2", "submit=slurm", "output.dir=grid", "--dry-run", "--quick")
+    command("export", "run", "--format", "onnx", "--out", "model.onnx")
 
     expected = {name: outcome(runner.load(write_job(name, keys)).train()) for name, keys in FINISHED.items()}
     expected |= {name: record_stopped(name, keys) for name, keys in STOPPED.items()}

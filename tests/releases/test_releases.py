@@ -7,28 +7,37 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pytest
+import tifffile
 
 import runner
 from runner.cli.main import run as run_command
+from runner.runs import sample_scores
 from runner.runs.claim import claim
+from runner.runs.folder import SAMPLE_SCORES
 from runner.support.progress import Progress
 from tests.encoders import as_the_default
-from tests.releases.record import CURVES, FINISHED, PRETRAINED, REPEATED, STOPPED, SWEEP, outcome
-from tests.support import result_of, scene
+from tests.releases.record import CURVES, FINISHED, IMAGE, PRETRAINED, REPEATED, STOPPED, SWEEP, outcome
+from tests.support import result_of, save
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("blank_pictures")]
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
 
-def recorded(names):
+def recorded(names, archives=ARCHIVES):
     """Runs a test on each release's run of each name. A release has none of a kind that came after it."""
     cases = []
-    for path in ARCHIVES:
+    for path in archives:
         with tarfile.open(path) as archive:
             files = archive.getnames()
         cases += [pytest.param(path, name, id=f"{path.name}-{name}") for name in names if f"./runs/{name}" in files]
     assert {case.values[1] for case in cases} == set(names), "run `python -m tests.releases.record`"
     return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
+
+
+def since(version):
+    names = [path.name for path in ARCHIVES]
+    first = names.index(f"{version}.tar.xz")
+    return pytest.mark.parametrize("release", ARCHIVES[first:], ids=names[first:], indirect=True)
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name, autouse=True)
@@ -39,7 +48,7 @@ def release(request, in_tmp_path):
 
 def test_a_run_predicts_and_scores_as_it_did(capsys):
     run = runner.open_run("run")
-    chances = run.predict(scene(99, (8, 8))[0], probabilities=True)[..., 1]
+    chances = run.predict(IMAGE, probabilities=True)[..., 1]
     np.testing.assert_allclose(chances, json.loads(Path("expected.json").read_text()), atol=1e-4)
     assert run_command(["evaluate", "run", "data.images=images", "data.targets=masks", "--split=test", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["metrics"]["test/loss"] == pytest.approx(
@@ -60,7 +69,7 @@ def test_its_sweep_opens_with_its_trials(capsys):
     assert [each["state"] for each in json.loads(capsys.readouterr().out)["trials"]] == ["finished"]
 
 
-@pytest.mark.parametrize("release", ARCHIVES[1:], ids=lambda path: path.name, indirect=True)
+@since("0.2.0")
 def test_its_search_with_repeats_opens_with_its_setting(capsys):
     assert run_command([*REPEATED, "sweep.trials=1", "--json"]) == 0
     said = json.loads(capsys.readouterr().out)
@@ -70,6 +79,27 @@ def test_its_search_with_repeats_opens_with_its_setting(capsys):
 def test_its_submission_record_opens(capsys):
     assert run_command(["status", "submitted", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["state"] == "staged"
+
+
+@since("0.3.0")
+def test_its_submitted_grid_opens(capsys):
+    assert run_command(["status", "grid", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["state"] == "staged"
+
+
+@since("0.3.0")
+def test_its_onnx_file_predicts_as_its_run_did():
+    save("new.tif", IMAGE)
+    assert run_command(["predict", "model.onnx", "new.tif", "--out", "out", "--probabilities"]) == 0
+    chances = tifffile.imread("out/new.probabilities.tif")[..., 1]
+    np.testing.assert_allclose(chances, json.loads(Path("expected.json").read_text()), atol=1e-4)
+
+
+@since("0.3.0")
+def test_the_scores_of_its_samples_open_for_a_comparison():
+    run = runner.open_run("run")
+    stored = sample_scores.load(run.dir / SAMPLE_SCORES, run.plan)["test"].scores
+    assert stored.metrics()["miou"] == pytest.approx(run.metrics["test/miou"])
 
 
 def assert_as_recorded(run, name, tolerance=1e-3):
@@ -97,7 +127,7 @@ def test_a_run_stopped_mid_epoch_ends_as_an_unbroken_one_did(name):
     assert_as_recorded(runner.load(f"{name}.yaml").train(), name, tolerance=0.02 if name == "frozen" else 1e-3)
 
 
-@recorded(CURVES)
+@recorded(CURVES, ARCHIVES[:1])  # the later ones have the same curves
 def test_a_new_run_of_its_job_has_the_same_loss_curve(name):
     assert_as_recorded(runner.load(f"{name}.yaml", ["output.dir=new"]).train(), name)
 

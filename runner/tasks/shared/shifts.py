@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.support.text import counted
+
 _FARTHEST = 0.3  # as a share of each side
 _MOST_PLACES = 128**2
 _AXES = (("up", "down"), ("left", "right"))
@@ -16,10 +18,10 @@ class Shift(NamedTuple):
 
     def __str__(self) -> str:
         *depth, down, across = self.offset
-        parts = [f"{abs(steps)} slices" for steps in depth if steps]
+        parts = [counted(abs(steps), "slice") for steps in depth if steps]
         for steps, words in zip((down, across), _AXES, strict=True):
             if steps:
-                parts.append(f"{abs(steps)} pixels {words[steps > 0]}")
+                parts.append(f"{counted(abs(steps), 'pixel')} {words[steps > 0]}")
         return "seems shifted by about " + " and ".join(parts)
 
 
