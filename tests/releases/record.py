@@ -11,8 +11,9 @@ import numpy as np
 import yaml
 
 import runner
+from runner.cli.main import run as run_command
 from tests.encoders import write_dinov2
-from tests.objects.scenes import discs, write_coco
+from tests.objects.scenes import write_coco
 from tests.support import command, save, scene, write_classes, write_pairs
 from tests.tasks import tables
 from tests.volumes.scans import phantom, write_scans
@@ -55,8 +56,13 @@ CURVES = {
     },
 }
 SMALL = {"filters": 2, "depth": 1}
-DISCS = {"images": "discs/images", "targets": "discs/objects.json"}
-ONLY_FLIPS = {"shift": 0, "brightness": 0}
+# It takes this long to find any object. With that checkpoint, resuming repeats only two steps.
+DISCS = {
+    "data": {"images": "discs/images", "targets": "discs/objects.json", "zoom": 1},
+    "augment": {"shift": 0, "brightness": 0},
+    "optimizer": {"lr": 0.03},
+    "train": {"epochs": 1, "steps_per_epoch": 80, "checkpoint_every": 78},
+}
 FINISHED = CURVES | {
     "fpn": {
         "data": PAIRS | {"size": 4, "fit": "tile"},
@@ -79,13 +85,8 @@ FINISHED = CURVES | {
     "multi_label": {"task": "multi_label", "data": {"manifest": "flags/labels.csv"}, "model": SMALL},
     "restoration": {"task": "image_to_image", "data": {"images": "images", "targets": "smooth"}, "model": SMALL},
     "tokens": {"data": PAIRS | {"size": 32}, "model": {"kind": "hybrid", "encoder": "dino", "filters": 2}},
-    "instances": {"task": "instances", "data": DISCS, "model": SMALL, "augment": ONLY_FLIPS},
-    "detection": {
-        "task": "detection",
-        "data": DISCS,
-        "model": {"encoder": "dino", "filters": 2, "fine_tune": True},
-        "augment": ONLY_FLIPS,
-    },
+    "instances": DISCS | {"task": "instances", "model": {"filters": 4, "depth": 1}},
+    "detection": DISCS | {"task": "detection", "model": {"encoder": "dino", "filters": 4, "fine_tune": True}},
     "volumes": {"data": {"images": "scans/images", "targets": "scans/labels"}, "model": SMALL},
 }
 # Stopped in the middle of an epoch, the second while its encoder is still frozen.
@@ -133,7 +134,6 @@ class Stop:
 """,
 }
 IMAGE = scene(99, (8, 8))[0]
-DISCS_SIZE = (32, 32)
 SCAN_SIZE = (8, 8, 8)
 
 
@@ -155,10 +155,17 @@ def outcome(run):
 
 def prediction_of(run):
     if run.plan.finds_objects:
-        # So short a run has many near ties, which rounding may put in another order.
-        return run.objects(discs(99, DISCS_SIZE, count=2)[0])["score"][:1]
+        return best_score_of(run)
     image = phantom(99, SCAN_SIZE)[0] if run.plan.has_volumes else IMAGE
     return run.predict(image, probabilities=True)
+
+
+def best_score_of(run):
+    """So short a run has many near ties among its objects, which rounding may put in another order."""
+    with tempfile.TemporaryDirectory() as out:
+        assert run_command(["predict", str(run.dir), "discs/images/0.png", "--out", out, "--threshold", "0"]) == 0
+        objects = json.loads(Path(out, "objects.json").read_text())["annotations"]
+    return np.array(max(found["score"] for found in objects))
 
 
 def record_stopped(name, keys):
@@ -188,7 +195,7 @@ def record(target):
         save(f"smooth/{index}.tif", scene(index, (8, 8))[0] // 16 * 16)
     tables.write_numbers(count=16, name="numbers/labels.csv")
     tables.write_flags(count=24, name="flags/labels.csv")
-    write_coco("discs", images=8, size=DISCS_SIZE, count=2)
+    write_coco("discs", images=8, size=(32, 32), count=2)
     write_scans("scans", count=8, size=SCAN_SIZE)
     for index in range(12):
         save(f"photos/{'ab'[index % 2]}/{index}.jpg", scene(index, (12, 12))[0].repeat(8, 0).repeat(8, 1))
