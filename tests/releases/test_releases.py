@@ -84,7 +84,8 @@ def test_its_submission_record_opens(capsys):
 @since("0.3.0")
 def test_its_submitted_grid_opens(capsys):
     assert run_command(["status", "grid", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["state"] == "staged"
+    runs = json.loads(capsys.readouterr().out)["runs"]
+    assert [(run["overrides"], run["state"]) for run in runs] == [(["seed=1"], "staged"), (["seed=2"], "staged")]
 
 
 @since("0.3.0")
